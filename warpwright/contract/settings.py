@@ -12,3 +12,5 @@ class Settings(BaseSettings):
 
     home: Path = Field(default_factory=lambda: user_data_path("warpwright"))
     database_url: str | None = None
+    lock_log: Path | None = None
+    """A file that gains a line of JSON for each turn that a job takes on the GPU."""

@@ -78,7 +78,7 @@ def _signature(reference: Reference, cell: Cell, context: Context) -> Signature:
         pass  # either it needs real values, or a real run words the error better
     if not torch.cuda.is_available():
         return _observe(Task(reference, cell))
-    context.host.keep_gpu()
+    context.host.keep_gpu("run the task")
     return _observe(Task(reference, cell, "cuda"))
 
 
@@ -127,7 +127,7 @@ def _require_determinism(reference: Reference, cell: Cell, context: Context, sma
             raise
         changing = None
     if changing is None:
-        context.host.keep_gpu()
+        context.host.keep_gpu("run the task")
         changing = _changing_outputs(Task(reference, cell, "cuda"))
     if changing:
         raise TaskError(

@@ -60,7 +60,9 @@ class LocalExecutor:
             raise UnavailableError("Kernels are judged on Linux only.", "Use WSL or a container.")
         self._uuid = _choose_gpu(gpu)
         self._blobs = blobs
-        self._cache = Settings().home.absolute() / "cache"
+        settings = Settings()
+        self._cache = settings.home.absolute() / "cache"
+        self._lock_log = settings.lock_log and settings.lock_log.absolute()
         self._descriptions: dict[str, Description] = {}
         self._guard = threading.Lock()
         self._closed = threading.Event()
@@ -162,6 +164,8 @@ class LocalExecutor:
                 for name, blob in contract.reference.attachments.items()
             },
             gpu_lock=_LOCK_FOLDER / f"warpwright-{self._uuid}.lock" if self._uuid else None,
+            lock_log=self._lock_log,
+            name=f"{job.kind} {contract.reference.content_hash()[:8]}",
             compilers=(
                 *(["inductor"] if _runs_inductor(job) else []),
                 *(["nvrtc"] if getattr(job, "language", "") == "cuda" else []),

@@ -40,9 +40,9 @@ def measure_baseline(job: BaselineJob, context: Context) -> Baseline:
         }
         if ceilings is None:
             session.warm_up()
-            with session.host.gpu(shared=True):
+            with session.host.gpu("load libraries", shared=True):
                 load_libraries()
-            with session.host.gpu():
+            with session.host.gpu("ceilings"):
                 ceilings = measure_ceilings()
                 torch.cuda.empty_cache()
         for key, worker in started.items():

@@ -277,7 +277,7 @@ class _OnGpu(_Judging):
         if "torch.compile" in self.job.source:  # that takes seconds, which others need not wait
             cells = [cell for cell in contract.cells if cell.label in self.job.fallback_cells]
             for request in plan(contract, cells).values():
-                with self.session.host.gpu(shared=True):
+                with self.session.host.gpu("compile a fallback", shared=True):
                     candidate.ask(request)
         for rival in rivals.values():
             with contextlib.suppress(Refusal):  # its first window will fail too, and say why

@@ -63,7 +63,7 @@ def run_under(
     order = Standalone(prefix=tuple(prefix), contract=contract, cell=cell, program=program)
     run = _Run(host, order, seconds)
     run.await_loading()
-    host.keep_gpu()
+    host.keep_gpu("profiler")
     run.proceed()
     return run.result()
 
@@ -93,7 +93,7 @@ class Sanitizer:
         if self._run is None:
             return f"compute-sanitizer: {self._skipped}"
         self._run.await_loading()
-        with self._host.gpu(shared=True):
+        with self._host.gpu("sanitizer", shared=True):
             self._run.proceed()
             result = self._run.result()
         if finding := _FINDING.search(result.output):

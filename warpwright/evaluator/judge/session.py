@@ -100,7 +100,7 @@ class Session:
         cell = self.small_cell(self.largest_first[-1])
         if not self.on_gpu or (cell in self.contract.cells and self.elements(cell) > _SMALL):
             return
-        with self.host.gpu(shared=True), contextlib.suppress(TaskError):
+        with self.host.gpu("load the judge", shared=True), contextlib.suppress(TaskError):
             trials = self.trials(cell)
             self.bench.set(trials.own())
             self.bench.rehearse()
@@ -112,7 +112,7 @@ class Session:
     def measuring(self) -> Iterator[None]:
         """The GPU is this job's alone: until its processes have ended, if they fill much of it."""
         if self.on_gpu:
-            self.host.keep_gpu()
+            self.host.keep_gpu("measure")
         try:
             yield
         except torch.OutOfMemoryError as error:

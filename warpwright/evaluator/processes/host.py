@@ -21,6 +21,9 @@ class Assignment(Record):
     """Holds a folder of compiled artefacts for each name that the job's children are given."""
     attachments: dict[str, Path] = {}
     gpu_lock: Path | None = None
+    lock_log: Path | None = None
+    name: str = ""
+    """The job, as the log calls it."""
     instruments: bool = False
     compilers: tuple[Literal["inductor", "nvrtc"], ...] = ()
     """Those that the job will use and that not every job does. The warm parent loads them."""
@@ -45,6 +48,7 @@ class Lock(Record):
     kind: Literal["lock"] = "lock"
     hold: bool
     shared: bool = False
+    purpose: str = Field(default="", max_length=64)
 
 
 class Clock(Record):
@@ -139,7 +143,7 @@ class Host:
         return self._keeper.receive(Time).seconds
 
     @contextlib.contextmanager
-    def gpu(self, shared: bool = False) -> Iterator[None]:
+    def gpu(self, purpose: str, shared: bool = False) -> Iterator[None]:
         """Have the GPU alone, among all Warpwright processes on this machine.
 
         Work that is neither timed nor large may be `shared`: it only keeps out of others' timings.
@@ -147,28 +151,28 @@ class Host:
         if self._holds_gpu:
             yield
             return
-        self._lock(hold=True, shared=shared)
+        self._lock(Lock(hold=True, shared=shared, purpose=purpose))
         try:
             yield
         finally:
             self.release_gpu()
 
-    def keep_gpu(self) -> None:
+    def keep_gpu(self, purpose: str = "") -> None:
         """Have the GPU alone until the job has ended and its memory is free again."""
         if not self._holds_gpu:
-            self._lock(hold=True)
+            self._lock(Lock(hold=True, purpose=purpose))
 
     def release_gpu(self) -> None:
-        self._lock(hold=False)
+        self._lock(Lock(hold=False))
 
     def close(self) -> None:
         """Give the line up for good, before running code that must not have it."""
         self._keeper.close()
 
-    def _lock(self, hold: bool, shared: bool = False) -> None:
-        self._keeper.send(Lock(hold=hold, shared=shared))
+    def _lock(self, request: Lock) -> None:
+        self._keeper.send(request)
         self._keeper.receive(Time)
-        self._holds_gpu = hold
+        self._holds_gpu = request.hold
 
 
 class Place:

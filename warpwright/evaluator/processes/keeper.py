@@ -90,8 +90,8 @@ class Keeper:
                 process.kill()
             for process in self._children.values():
                 process.reap()  # the GPU stays locked until their memory is back
-            for claim in self._claims.values():
-                claim.close()
+            for line in list(self._claims):
+                self._release_gpu(line)
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _step(self) -> None:
@@ -119,7 +119,9 @@ class Keeper:
                     line.send(self._stop(request), timeout=_MESSAGE_SECONDS)
                 case Lock(hold=True) as request:
                     self._release_gpu(line)
-                    self._claims[line] = Claim(self._assignment.gpu_lock, request.shared)
+                    self._claims[line] = Claim(
+                        self._assignment.gpu_lock, request.shared, request.purpose
+                    )
                 case Lock(hold=False):
                     self._release_gpu(line)
                     self._tell_time(line)
@@ -144,13 +146,15 @@ class Keeper:
                 claim.close()
             elif not claim.attempt():
                 continue
-            claim.granted = True
+            claim.grant()
             with contextlib.suppress(ChannelClosedError, TimeoutError):
                 self._tell_time(line)
 
     def _release_gpu(self, line: Channel) -> None:
         if claim := self._claims.pop(line, None):
             claim.close()
+            if log := self._assignment.lock_log:
+                claim.turn(self._assignment.name).append_to(log)
 
     def _stop(self, request: Stop) -> Ending:
         process = self._children.pop(request.child, None)

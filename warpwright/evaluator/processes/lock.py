@@ -4,18 +4,57 @@ Sharers may join a shared hold that others are waiting out. They cannot starve t
 since each goes on to want the GPU alone, and sharing in batches is what keeps the queue short.
 """
 
+import contextlib
 import fcntl
 import os
+import time
 from pathlib import Path
+
+from warpwright.contract.record import Record
+
+
+class Turn(Record):
+    """One line of the lock's log. Times are seconds; `asked` counts from the epoch."""
+
+    job: str
+    purpose: str
+    shared: bool
+    asked: float
+    waited: float
+    held: float
+
+    def append_to(self, log: Path) -> None:
+        with contextlib.suppress(OSError), log.open("a") as lines:
+            lines.write(self.model_dump_json() + "\n")
 
 
 class Claim:
     """A wish for the GPU. Closing it gives the GPU back, and so does the end of the process."""
 
-    def __init__(self, path: Path | None, shared: bool) -> None:
-        self.shared = shared
-        self.granted = False
+    def __init__(self, path: Path | None, shared: bool, purpose: str = "") -> None:
+        self.shared, self._purpose = shared, purpose
+        self._asked = time.time()
+        self._granted: float | None = None
         self._file = None if path is None else _open(path)
+
+    @property
+    def granted(self) -> bool:
+        return self._granted is not None
+
+    def grant(self) -> None:
+        self._granted = time.time()
+
+    def turn(self, job: str) -> Turn:
+        now = time.time()
+        granted = self._granted or now
+        return Turn(
+            job=job,
+            purpose=self._purpose,
+            shared=self.shared,
+            asked=round(self._asked, 3),
+            waited=round(granted - self._asked, 3),
+            held=round(now - granted, 3),
+        )
 
     def attempt(self) -> bool:
         mode = fcntl.LOCK_SH if self.shared else fcntl.LOCK_EX

@@ -74,7 +74,7 @@ class Worker:
         self._integrity = Integrity()
         self._caller = Caller(self._device, self._watch, self._integrity)
         if load.mode == "device":
-            with place.host.gpu(shared=True):
+            with place.host.gpu("load a worker", shared=True):
                 self._caller.warm_up()
             if program.incumbent is None:
                 place.host.close()

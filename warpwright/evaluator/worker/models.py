@@ -112,7 +112,7 @@ class Incumbent:
 
     def compile(self, cell: Cell, host: Host) -> None:
         """Compile while others use the GPU; only Inductor's own benchmarks must have it alone."""
-        with host.gpu(shared=True):
+        with host.gpu("inputs to compile on", shared=True):
             task, instance = self._at(cell)
             arguments = task.inputs()
             torch.cuda.synchronize()
@@ -139,7 +139,7 @@ def _benchmarking_alone(host: Host) -> contextlib.AbstractContextManager[object]
     measure = benchmarker.benchmark_gpu
 
     def alone(*arguments: Any, **keywords: Any) -> float:
-        with host.gpu():
+        with host.gpu("Inductor's benchmark"):
             return measure(*arguments, **keywords)
 
     return mock.patch.object(benchmarker, "benchmark_gpu", alone)
