@@ -4,10 +4,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-import torch
-
 from warpwright.analysis.devices import find_device
 from warpwright.analysis.roofline import Work, floor_us
+from warpwright.contract.contract import Tf32
 from warpwright.contract.errors import InputError
 from warpwright.contract.readings import Ceilings
 from warpwright.evaluator.capture.export import ATTACHMENT
@@ -38,11 +37,11 @@ class _Cost:
         return max(self.time_us - self.floor_us, 0.0)
 
 
-def rank(subject: Subject, target: str, tf32: bool, top: int) -> Ranking:
+def rank(subject: Subject, target: str, tf32: Tf32, top: int) -> Ranking:
     """The `top` modules that can be captured get a task."""
     groups = survey(subject)
     with subject.borrowed():
-        ceilings = _measured_ceilings() if subject.on_gpu else find_device(target).ceilings()
+        ceilings = measure_ceilings() if subject.on_gpu else find_device(target).ceilings()
         costs = {group: _estimated(group, ceilings, tf32) for group in groups}
         if subject.on_gpu:  # a call with side effects cannot be repeated outside the model
             repeatable = [g for g in groups if g is groups[-1] or (g.operations and not g.obstacle)]
@@ -90,7 +89,7 @@ def _savings(costs: dict[Group, _Cost], least_us: float) -> dict[Group, float]:
     return savings
 
 
-def _estimated(group: Group, ceilings: Ceilings, tf32: bool) -> _Cost:
+def _estimated(group: Group, ceilings: Ceilings, tf32: Tf32) -> _Cost:
     """One kernel would read and write only the call's own tensors, but do all of its products."""
     operations = group.operations
     if not operations:
@@ -112,14 +111,6 @@ def _timed(group: Group, estimated: _Cost) -> _Cost:
     with blaming_the_model():
         (costs,) = clock.on_gpu([caller(group.module, group.example)])
     return _Cost(estimate(costs.samples).value, estimated.floor_us, measured=True)
-
-
-def _measured_ceilings() -> Ceilings:
-    allowed = torch.backends.cudnn.allow_tf32
-    try:
-        return measure_ceilings()
-    finally:
-        torch.backends.cudnn.allow_tf32 = allowed
 
 
 def _task(group: Group) -> tuple[CapturedTask | None, str]:
