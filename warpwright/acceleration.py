@@ -95,10 +95,7 @@ class _LiveModel:
         self._target = request.target or Contract.model_fields["target"].default
 
     def rank(self, top: int) -> Ranking:
-        ranking = rank(self._subject, self._target, self._tolerance.tf32, top)
-        if self._subject.on_gpu:
-            torch.cuda.empty_cache()  # the search runs in other processes, on the same card
-        return ranking
+        return rank(self._subject, self._target, self._tolerance.tf32, top)
 
     def prove(self, swaps: tuple[Swap, ...]) -> Proof:
         import triton

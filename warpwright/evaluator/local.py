@@ -25,6 +25,7 @@ from warpwright.evaluator.outcome import Order, Outcome
 from warpwright.evaluator.processes.channel import Channel, ChannelClosedError
 from warpwright.evaluator.processes.environment import scrubbed_environment
 from warpwright.evaluator.processes.host import Assignment, Child, Host
+from warpwright.evaluator.processes.lock import lock_file
 from warpwright.evaluator.protocol import (
     AnyJob,
     BaselineJob,
@@ -44,8 +45,6 @@ _TASK_SECONDS = 120.0
 _JUDGE_SECONDS = 600.0
 """How long a judge may work, besides the time that its job gives to candidates and compilers."""
 _REMEMBERED_DESCRIPTIONS = 64
-_LOCK_FOLDER = Path("/tmp")
-"""The same for every user and every `WARPWRIGHT_HOME`, as the GPU is."""
 
 
 class LocalExecutor:
@@ -163,7 +162,7 @@ class LocalExecutor:
                 name: self._lay_out(name, blob, cache)
                 for name, blob in contract.reference.attachments.items()
             },
-            gpu_lock=_LOCK_FOLDER / f"warpwright-{self._uuid}.lock" if self._uuid else None,
+            gpu_lock=lock_file(self._uuid) if self._uuid else None,
             lock_log=self._lock_log,
             name=f"{job.kind} {contract.reference.content_hash()[:8]}",
             compilers=(

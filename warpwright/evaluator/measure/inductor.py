@@ -14,7 +14,7 @@ def benchmarking_alone(hold: Hold) -> contextlib.AbstractContextManager[object]:
     measure = benchmarker.benchmark_gpu
 
     def alone(*arguments: Any, **keywords: Any) -> float:
-        with hold():
+        with hold("Inductor's benchmark"):
             return measure(*arguments, **keywords)
 
     return mock.patch.object(benchmarker, "benchmark_gpu", alone)

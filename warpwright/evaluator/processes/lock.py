@@ -8,9 +8,18 @@ import contextlib
 import fcntl
 import os
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from warpwright.contract.record import Record
+from warpwright.contract.settings import Settings
+
+Hold = Callable[[str], contextlib.AbstractContextManager[object]]
+"""Given a purpose, has the GPU alone for as long as its context lasts."""
+
+_FOLDER = Path("/tmp")
+"""The same for every user and every `WARPWRIGHT_HOME`, as the GPU is."""
+_POLL_SECONDS = 0.004
 
 
 class Turn(Record):
@@ -70,6 +79,22 @@ class Claim:
             fcntl.flock(self._file, fcntl.LOCK_UN)  # a fork may hold a copy for a moment longer
             os.close(self._file)
             self._file = None
+
+
+def lock_file(gpu_uuid: str) -> Path:
+    return _FOLDER / f"warpwright-{gpu_uuid}.lock"
+
+
+@contextlib.contextmanager
+def alone_on(gpu_uuid: str, purpose: str) -> Iterator[None]:
+    """For a process that is no job, and so has no keeper to wait on its behalf."""
+    with contextlib.closing(Claim(lock_file(gpu_uuid), shared=False, purpose=purpose)) as claim:
+        while not claim.attempt():
+            time.sleep(_POLL_SECONDS)
+        claim.grant()
+        yield
+    if log := Settings().lock_log:
+        claim.turn(f"process {os.getpid()}").append_to(log)
 
 
 def _open(path: Path) -> int:

@@ -70,13 +70,13 @@ def _load(contract: Contract, context: Context) -> Subject:
     logging.disable(logging.ERROR)
     on_gpu = this_machine(context.confinement).target == contract.target
     if on_gpu:
-        context.host.keep_gpu()
+        context.host.keep_gpu("whole model")
     set_tf32(contract.tolerance.tf32)
     task = Task(contract.reference, contract.cells[0], "cuda" if on_gpu else "cpu")
     model, arguments = task.model(), task.inputs()
     signature = inspect.signature(model.forward)
     try:
-        return Subject(model, Call.of(signature, arguments, {}))
+        return Subject(model, Call.of(signature, arguments, {}), context.host.gpu)
     except TypeError as error:
         cause = f"What get_inputs() returns does not fit the arguments {signature}: {error}."
         raise TaskError(cause, "Return the arguments of forward as a list.") from error

@@ -43,7 +43,7 @@ class Outputs:
     def __init__(self, subject: Subject, tolerance: Tolerance) -> None:
         self._subject = subject
         flat = Flat(subject.model, subject.example)
-        with subject.borrowed():
+        with subject.running("check the model"):
             state = {name: tensor.detach() for name, tensor in named_state(flat).items()}
             oracle = Oracle(_Loaded(flat, subject.device), tolerance, mutated=())
             self._expected = oracle.expect(Values(copies_of(subject.example), state))
@@ -62,7 +62,7 @@ class Outputs:
         """Raises `WrongOutputError`, or whatever the model does."""
         found = []
         results = self._results(model)
-        with self._subject.borrowed():
+        with self._subject.running("check the model"):
             for spec in self._expected.specs:
                 result = results[spec.name]
                 (actual,) = specs_of({spec.name: result})
@@ -76,7 +76,7 @@ class Outputs:
     def _results(self, model: nn.Module) -> Tensors:
         subject = self._subject
         flat = Flat(model, subject.example)
-        with subject.borrowed():
+        with subject.running("check the model"):
             arguments = copies_of(subject.example)
             results: dict[str, Any] = named_outputs(flat(*arguments))
             results |= named_inputs(flat, arguments)

@@ -66,6 +66,7 @@ class Trial:
         self._outputs = self._outputs or Outputs(self._subject, self._tolerance)
         try:
             model = swapped(self._subject.model, [*self._kept, fitting])
+            self._subject.warm_up(model)
             precision = self._outputs.check(model)
             decision = self._weigh(model)
         except WrongOutputError as error:
@@ -83,7 +84,7 @@ class Trial:
     def _weigh(self, model: nn.Module) -> Decision:
         if self._timer is None:
             return self._count(model)
-        with self._subject.borrowed():
+        with self._subject.running("time the model"):
             ours, theirs = self._timer([self._subject.caller(m) for m in (model, self.model)])
         gate = decide({"the whole model": (ours, theirs)})
         return Decision(kept=gate.keep, reason=gate.reason, gain=gate.gain)
@@ -118,13 +119,13 @@ def _race(subject: Subject, accelerated: nn.Module) -> Times:
     if accelerated is not subject.model:
         sides["accelerated"] = subject.caller(accelerated)
     failure = ""
-    with subject.borrowed():
-        try:
-            compiled = subject.caller(torch.compile(subject.model, dynamic=False))
-            compiled()
-            sides["compiled"] = compiled
-        except Exception as error:
-            failure = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
+    try:
+        compiled = torch.compile(subject.model, dynamic=False)
+        subject.warm_up(compiled)
+        sides["compiled"] = subject.caller(compiled)
+    except Exception as error:
+        failure = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
+    with subject.running("time the model"):
         costs = clock.on_gpu(list(sides.values()))
     times = {name: estimate(cost.samples) for name, cost in zip(sides, costs, strict=True)}
     return Times(

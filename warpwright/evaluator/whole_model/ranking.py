@@ -40,7 +40,7 @@ class _Cost:
 def rank(subject: Subject, target: str, tf32: Tf32, top: int) -> Ranking:
     """The `top` modules that can be captured get a task."""
     groups = survey(subject)
-    with subject.borrowed():
+    with subject.running("rank"):
         ceilings = measure_ceilings() if subject.on_gpu else find_device(target).ceilings()
         costs = {group: _estimated(group, ceilings, tf32) for group in groups}
         if subject.on_gpu:  # a call with side effects cannot be repeated outside the model

@@ -12,6 +12,9 @@ from torch.utils import _pytree as pytree
 
 from warpwright.contract.errors import InputError, TaskError, UnavailableError, WarpwrightError
 from warpwright.evaluator.capture.calls import Call
+from warpwright.evaluator.gpus import gpu_uuids
+from warpwright.evaluator.measure.inductor import benchmarking_alone
+from warpwright.evaluator.processes.lock import Hold, alone_on
 from warpwright.evaluator.source import explain
 from warpwright.evaluator.task import FILE_NAME
 from warpwright.evaluator.tensors import clone_exactly, same_bits
@@ -20,7 +23,8 @@ PLAIN = (type(None), int, float, complex, str, enum.Enum, torch.dtype, torch.dev
 
 
 class Subject:
-    def __init__(self, model: nn.Module, example: Call) -> None:
+    def __init__(self, model: nn.Module, example: Call, hold: Hold | None = None) -> None:
+        """`hold` is a job's way to have the GPU alone. Without one, the lock is taken here."""
         tensors = example.named_tensors().values()
         everything = (*tensors, *model.parameters(), *model.buffers())
         if not tensors or any(tensor.is_meta for tensor in everything):
@@ -39,6 +43,7 @@ class Subject:
             raise InputError(f"The model and its inputs are on {where}.", "Move them to one GPU.")
         self.model, self.example = model, example
         self.device = next(iter(devices), torch.device("cpu"))
+        self._hold = hold or functools.partial(_alone_on, self.device)
 
     @property
     def on_gpu(self) -> bool:
@@ -46,6 +51,20 @@ class Subject:
 
     def caller(self, model: Callable[..., Any]) -> Callable[[], Any]:
         return caller(model, self.example)
+
+    @contextlib.contextmanager
+    def running(self, purpose: str) -> Iterator[None]:
+        """`borrowed`, with the GPU alone: nobody's timings are spoilt, and memory is given back."""
+        with self._hold(purpose), self.borrowed():
+            yield
+            if self.on_gpu:
+                torch.cuda.empty_cache()
+
+    def warm_up(self, model: Callable[..., Any]) -> None:
+        """A first call compiles, which takes long and hardly needs the GPU."""
+        if self.on_gpu:
+            with self.borrowed(), benchmarking_alone(self._hold):
+                self.caller(model)()
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -86,6 +105,11 @@ def caller(module: Callable[..., Any], example: Call) -> Callable[[], Any]:
     """Calls `module` on its own copy of the example."""
     bound = example.with_tensors(copies_of(example))
     return functools.partial(module, *bound.args, **bound.kwargs)
+
+
+def _alone_on(device: torch.device, purpose: str) -> contextlib.AbstractContextManager[object]:
+    uuids = gpu_uuids() if device.type == "cuda" else []
+    return alone_on(uuids[device.index], purpose) if uuids else contextlib.nullcontext()
 
 
 def copies_of(example: Call) -> list[torch.Tensor]:

@@ -58,9 +58,11 @@ class _Frame:
 def survey(subject: Subject) -> list[Group]:
     """Every group follows those that it calls, so the model itself is the last."""
     watcher = _Watcher(subject.model)
-    with subject.borrowed():
+    with blaming_the_model():
+        subject.warm_up(subject.model)
+    with subject.running("survey"):
         subject.run_plainly()  # also fills whatever the model caches on its first call
-    with subject.borrowed(), blaming_the_model():
+    with subject.running("survey"), blaming_the_model():
         call = subject.caller(subject.model)
         with watcher.watching():
             call()

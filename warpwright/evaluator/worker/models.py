@@ -1,11 +1,9 @@
 """Building the model that a worker calls: a kernel file's, or an incumbent."""
 
 import ast
-import contextlib
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import nn
@@ -16,6 +14,7 @@ from warpwright.contract.contract import Reference
 from warpwright.contract.readings import IncumbentName
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.constants import override
+from warpwright.evaluator.measure.inductor import benchmarking_alone
 from warpwright.evaluator.memory import Slot
 from warpwright.evaluator.processes.host import Host
 from warpwright.evaluator.refusal import Refusal
@@ -117,7 +116,7 @@ class Incumbent:
             arguments = task.inputs()
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
-        with _benchmarking_alone(host), torch.no_grad():
+        with benchmarking_alone(host.gpu), torch.no_grad():
             instance.call(*arguments)
         del arguments
         torch.cuda.synchronize()
@@ -131,15 +130,3 @@ class Incumbent:
             call = torch.compile(model, mode=mode, dynamic=False) if mode else None
             self._current = task, Instance(model, call)
         return self._current
-
-
-def _benchmarking_alone(host: Host) -> contextlib.AbstractContextManager[object]:
-    from torch._inductor.runtime.benchmarking import benchmarker
-
-    measure = benchmarker.benchmark_gpu
-
-    def alone(*arguments: Any, **keywords: Any) -> float:
-        with host.gpu("Inductor's benchmark"):
-            return measure(*arguments, **keywords)
-
-    return mock.patch.object(benchmarker, "benchmark_gpu", alone)
