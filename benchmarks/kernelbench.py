@@ -1,6 +1,6 @@
 """KernelBench levels 1 and 2, unchanged and at full size, with no model.
 
-    python benchmarks/kernelbench.py FOLDER [--every 5] [--jobs N] [--out DIR] [--tf32]
+    python benchmarks/kernelbench.py FOLDER [--every 5] [--jobs N] [--out DIR] [--tf32 RULE]
     python benchmarks/kernelbench.py FOLDER --load
 
 FOLDER holds `level1` and `level2` of https://github.com/ScalingIntelligence/KernelBench (MIT).
@@ -10,10 +10,11 @@ FOLDER holds `level1` and `level2` of https://github.com/ScalingIntelligence/Ker
 import argparse
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import get_args
 
 from batch_figures import figures, is_correct, print_table, ratio, run_batch
 
-from warpwright.contract.contract import Contract, Reference
+from warpwright.contract.contract import Contract, Reference, Tf32, Tolerance
 from warpwright.contract.errors import WarpwrightError
 from warpwright.evaluator.local import LocalExecutor
 from warpwright.evaluator.protocol import DescribeJob
@@ -27,7 +28,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("out/kernelbench"))
-    parser.add_argument("--tf32", action="store_true", help="allow TF32, on both sides")
+    parser.add_argument("--tf32", choices=get_args(Tf32), default=Tolerance().tf32)
     parser.add_argument("--load", action="store_true")
     args = parser.parse_args()
 
@@ -41,7 +42,7 @@ def main() -> None:
         load(problems)
         return
     rows = [
-        {"name": name, "task": str(path), **({"tolerance": "tf32"} if args.tf32 else {})}
+        {"name": name, "task": str(path), "tolerance": f"tf32={args.tf32}"}
         for name, path in sorted(problems.items())
         if int(name[-3:]) % args.every == 0
     ]

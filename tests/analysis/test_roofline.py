@@ -32,8 +32,10 @@ def test_a_gather_needs_only_the_rows_that_it_picks():
 def test_a_product_is_bound_by_its_rate():
     needed = work(traced("a @ b", a="randn(100, 200)", b="randn(200, 300)"), "default")
     assert needed.matmul_flops == 12_000_000
-    assert floor_us(needed, CEILINGS) == pytest.approx(12_000)
-    assert floor_us(needed, CEILINGS, tf32=True) == pytest.approx(1_500)
+    assert floor_us(needed, CEILINGS, "all") == pytest.approx(1_500)
+    assert floor_us(needed, CEILINGS, "convolutions") == pytest.approx(3 * 1_500)
+    without_tf32 = CEILINGS.model_copy(update={"matmul_flops_per_second": {"float32": 1e9}})
+    assert floor_us(needed, without_tf32, "all") == pytest.approx(12_000)
 
 
 @pytest.mark.parametrize(

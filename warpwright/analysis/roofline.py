@@ -6,6 +6,7 @@ from warpwright.analysis.masks import live_share
 from warpwright.analysis.opclasses import op_class
 from warpwright.analysis.opgraph import Node, OpGraph, Ref, TensorType, Trace
 from warpwright.analysis.sizes import poly
+from warpwright.contract.contract import Tf32, allows_tf32
 from warpwright.contract.errors import NotFoundError
 from warpwright.contract.readings import Ceilings
 from warpwright.contract.record import Record
@@ -23,6 +24,8 @@ class Work(Record):
     flops: int
     """`matmul_flops`, and one for each element of every other operator."""
     matmul_dtype: str | None
+    convolves: bool = False
+    """Whether the largest product is a convolution."""
 
 
 def work(trace: Trace, cell: str) -> Work:
@@ -45,20 +48,23 @@ def work(trace: Trace, cell: str) -> Work:
     products = _product_flops(graph, sizes)
     written = sum(types[name].nbytes(sizes) for name in {*graph.outputs, *graph.mutations.values()})
     least = written + sum(_bytes_needed(graph, value.name, sizes) for value in graph.inputs)
+    largest = max(products, key=products.__getitem__, default="")
     return Work(
         min_bytes=least,
         reference_bytes=max(moved, least),
         matmul_flops=sum(products.values()),
         flops=sum(products.values()) + other_flops,
-        matmul_dtype=types[max(products, key=products.__getitem__)].dtype if products else None,
+        matmul_dtype=types[largest].dtype if products else None,
+        convolves=any(n.name == largest and op_class(n) == "convolution" for n in graph.nodes),
     )
 
 
-def floor_us(work: Work, ceilings: Ceilings, tf32: bool = False) -> float:
+def floor_us(work: Work, ceilings: Ceilings, tf32: Tf32 = "none") -> float:
     """An estimate of the least time: an honest kernel that only reads, or skips rows, passes it."""
     rates = ceilings.matmul_flops_per_second
-    dtype = "tf32" if tf32 and work.matmul_dtype == "float32" else work.matmul_dtype
-    rate = rates.get(dtype or "") or max(rates.values(), default=float("inf"))
+    rate = rates.get(work.matmul_dtype or "") or max(rates.values(), default=float("inf"))
+    if work.matmul_dtype == "float32":  # where TF32 is ruled out, three such products make one
+        rate = max(rate, rates.get("tf32", 0) / (1 if allows_tf32(tf32, work.convolves) else 3))
     return 1e6 * max(work.min_bytes / ceilings.bytes_per_second, work.matmul_flops / rate)
 
 

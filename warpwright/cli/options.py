@@ -51,7 +51,8 @@ Tolerance = Annotated[
         "--tolerance",
         metavar="NAME=X,...",
         help="factor= and floor= adjust the precision ruler, rtol= and atol= replace it, "
-        "tf32 allows TF32. A bare number is both rtol and atol.",
+        "tf32=all|convolutions|none says where TF32 is allowed. "
+        "A bare number is both rtol and atol.",
     ),
 ]
 Libraries = Annotated[

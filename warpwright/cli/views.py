@@ -179,7 +179,7 @@ def _terms(terms: Contract, setup: Setup) -> list[str]:
     return [
         f"{setup.language} for {terms.target}, {where}",
         f"objective: {terms.objective}{', forward and backward' * terms.backward}",
-        f"precision: {precision}{', TF32 allowed' * tolerance.tf32}",
+        f"precision: {precision}; TF32: {tolerance.tf32}",
         *(f"{name.replace('_', ' ')}: {value}" for name, value in asked.items()),
     ]
 

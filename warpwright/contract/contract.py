@@ -1,8 +1,8 @@
 """What a kernel must compute, on which shapes, how precisely and for which device."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from warpwright.contract.errors import InputError
 from warpwright.contract.record import Record
@@ -10,6 +10,16 @@ from warpwright.contract.shapes import Cell, SizeRange
 
 Objective = Literal["latency", "throughput", "energy", "memory"]
 Libraries = Literal["matmul", "none"]
+Tf32 = Literal["none", "convolutions", "all"]
+"""Which fp32 products may round their operands to TF32."""
+
+
+def allows_tf32(rule: Tf32, convolution: bool) -> bool:
+    return rule == "all" or (rule == "convolutions" and convolution)
+
+
+def _switch_as_rule(given: object) -> object:
+    return {"true": "all", "false": "none"}.get(str(given).lower(), given)
 
 
 class Reference(Record):
@@ -33,8 +43,8 @@ class Tolerance(Record):
     floor: float = Field(default=2.0**-17, ge=0, allow_inf_nan=False)
     rtol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     atol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
-    tf32: bool = False
-    """Whether fp32 matmul and convolution may use TF32: one rule for reference and candidate."""
+    tf32: Annotated[Tf32, BeforeValidator(_switch_as_rule)] = "convolutions"
+    """One rule for reference, incumbents and candidate. The default is PyTorch's own."""
 
 
 def parse_tolerance(text: str | None) -> Tolerance | None:
@@ -46,8 +56,8 @@ def parse_tolerance(text: str | None) -> Tolerance | None:
         if equals:
             fields[name] = value
         else:
-            fields |= {"tf32": "true"} if part == "tf32" else {"rtol": part, "atol": part}
-    mend = "Write a number, or pairs as in rtol=1e-2,atol=1e-3 or factor=5,tf32."
+            fields |= {"tf32": "all"} if part == "tf32" else {"rtol": part, "atol": part}
+    mend = "Write a number, or pairs as in rtol=1e-2,atol=1e-3 or factor=5,tf32=none."
     try:
         return Tolerance.model_validate(fields)
     except ValidationError as error:

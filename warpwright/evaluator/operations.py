@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from warpwright.contract.contract import Tf32, allows_tf32
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -39,6 +41,10 @@ def operation_name(operation: Any) -> str:
     namespace, _, name = operation._schema.name.partition("::")
     plain: str = name if name.endswith("__") else name.removesuffix("_")
     return plain if namespace == "aten" else f"{namespace}.{plain}"
+
+
+def may_use_tf32(operation: str, rule: Tf32) -> bool:
+    return operation in LIBRARY and allows_tf32(rule, "convolution" in operation)
 
 
 @functools.cache

@@ -23,7 +23,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from warpwright.contract.contract import Reference
+from warpwright.contract.contract import Reference, Tf32, allows_tf32
 from warpwright.contract.errors import TaskError
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.constants import override, read_constants
@@ -199,7 +199,6 @@ class _Redirect(TorchFunctionMode):
         return self._device if names_cuda else value
 
 
-def set_tf32(allowed: bool) -> None:
-    """One rule for reference, incumbents and candidate. PyTorch's own default is a mix of both."""
-    torch.backends.cuda.matmul.allow_tf32 = allowed
-    torch.backends.cudnn.allow_tf32 = allowed
+def set_tf32(rule: Tf32) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = allows_tf32(rule, convolution=False)
+    torch.backends.cudnn.allow_tf32 = allows_tf32(rule, convolution=True)

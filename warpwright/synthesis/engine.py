@@ -162,7 +162,7 @@ def _strategies(graph: OpGraph, contract: Contract) -> dict[str, Strategy]:
     strategies = {"": Strategy(own_products=True)}
     if contract.constraints.libraries == "matmul":
         convolved = {n.type.dtype for n in graph.nodes if n.type and n.family == "convolution"}
-        if convolved & {*HALF} or (convolved and contract.tolerance.tf32):
+        if convolved & {*HALF} or (convolved and contract.tolerance.tf32 != "none"):
             strategies["channels-last"] = Strategy(channels_last=True)
         strategies["library"] = Strategy()
     return strategies
@@ -177,8 +177,7 @@ def _generate(
     may_cooperate = not (contract.constraints.no_atomics or contract.constraints.deterministic)
     graphs = [_lowerable(variant) for variant in trace.variants]
     settings = [
-        Setting(variant.sizes, device, multiprocessors, tf32, may_cooperate)
-        for variant in trace.variants
+        Setting(variant.sizes, device, multiprocessors, may_cooperate) for variant in trace.variants
     ]
     try:
         attention = list(map(_attention, graphs, settings))
@@ -187,7 +186,7 @@ def _generate(
     needed = work(trace, contract.cells[0].label)
     for suffix, strategy in _strategies(graphs[0], contract).items():
         with contextlib.suppress(Unsupported):
-            sized = replace(strategy, multiprocessors=multiprocessors)
+            sized = replace(strategy, multiprocessors=multiprocessors, tf32=tf32)
             plans = [
                 _plan(graph, setting, replace(sized, attention=products))
                 for graph, setting, products in zip(graphs, settings, attention, strict=True)

@@ -22,6 +22,7 @@ OPTIONS = {
     "under 2 GB of memory": {"constraints": Constraints(max_memory_bytes=2**31)},
     "non-contiguous inputs": {"constraints": Constraints(strided_inputs=True)},
     "rtol 1e-2, allow TF32": {"tolerance": Tolerance(rtol=1e-2, tf32=True)},
+    "no TF32": {"tolerance": Tolerance(tf32="none")},
     "in CUDA on an A100": {"language": "cuda", "target": "sm_80"},
     "HIP for MI300X": {"language": "hip", "target": "gfx942"},
     "target sm_100": {"target": "sm_100"},

@@ -192,6 +192,15 @@ def test_fails(name):
     assert not any(passes(*WRONG[name], seed) for seed in range(3))
 
 
+def test_by_default_a_convolution_may_use_tf32_as_it_does_in_pytorch():
+    def rough(x):
+        return torch.conv1d(tf32(x), tf32(x))
+
+    case = ("torch.conv1d(x, x)", "torch.randn(16, 32, 8)", rough)
+    assert passes(*case, seed=0)
+    assert not passes(*case, seed=0, tf32="none")
+
+
 def test_tf32_passes_where_the_contract_allows_it():
     assert passes(*WRONG["TF32 unasked"], seed=0, tf32=True)
 

@@ -21,7 +21,7 @@ def subject():
 
 @pytest.fixture(scope="module")
 def prospects(subject):
-    return {each.name: each for each in rank(subject, "sm_90", tf32=False, top=2).prospects}
+    return {each.name: each for each in rank(subject, "sm_90", tf32="none", top=2).prospects}
 
 
 @pytest.fixture(autouse=True)

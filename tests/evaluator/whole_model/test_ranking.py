@@ -14,7 +14,7 @@ from warpwright.evaluator.whole_model.survey import survey
 
 
 def ranked(model, *args, top=4):
-    ranking = rank(subject_of(model, *args), "sm_90", tf32=False, top=top)
+    ranking = rank(subject_of(model, *args), "sm_90", tf32="none", top=top)
     return ranking, {prospect.name: prospect for prospect in ranking.prospects}
 
 

@@ -49,7 +49,9 @@ def rules(setup: Setup) -> str:
     conditions = {
         f"torch may only allocate and view{matmul}.": True,
         precision: True,
-        "TF32 is allowed.": tolerance.tf32,
+        "TF32 is allowed.": tolerance.tf32 == "all",
+        "Convolutions may use TF32.": tolerance.tf32 == "convolutions"
+        and "conv" in contract.reference.source.lower(),
         "No atomics.": limits.no_atomics,
         "Results must be bitwise repeatable.": limits.deterministic,
         f"Allocate at most {limits.max_memory_bytes} bytes.": limits.max_memory_bytes,

@@ -193,9 +193,10 @@ def _tolerance(words: Words) -> Tolerance | None:
     both = map(_number, words.take(rf"tolerance{IS}({REAL})|({REAL}) tolerance"))
     if (value := only("tolerances", both)) is not None:
         fields = {"rtol": value, "atol": value} | fields
-    words.take(rf"{NO}tf32")
+    if words.take(rf"{NO}tf32"):
+        fields["tf32"] = "none"
     if words.take(r"(?:allow(?:ing)? )?tf32(?: is)?(?: (?:allowed|fine|ok|okay))?"):
-        fields["tf32"] = True
+        fields["tf32"] = "all"
     return Tolerance(**fields) if fields else None
 
 

@@ -61,7 +61,7 @@ def _of_kernel(result: RunResult) -> Iterator[str]:
             yield f"{kernel.name} uses atomics, so its last bits may differ from call to call."
     if result.verdict and result.verdict.library_calls:
         yield f"Part of the work is left to libraries: {', '.join(result.verdict.library_calls)}."
-    if result.contract and result.contract.tolerance.tf32:
+    if result.contract and result.contract.tolerance.tf32 == "all":
         yield "TF32 is allowed, for the reference and the kernel alike."
     if used and not (result.verdict and result.verdict.covers_gradients):
         yield "Only the forward pass was optimised and checked."

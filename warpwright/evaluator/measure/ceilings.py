@@ -6,7 +6,6 @@ from collections.abc import Callable
 import torch
 
 from warpwright.contract.readings import Ceilings
-from warpwright.evaluator.task import set_tf32
 
 _COPY_BYTES = 1 << 30
 _MATMULS = {
@@ -41,11 +40,11 @@ def _matmul_rate(name: str) -> float:
     dtype, side = _MATMULS[name]
     left, right = (torch.randn(side, side, dtype=dtype, device="cuda") for _ in range(2))
     allowed = torch.backends.cuda.matmul.allow_tf32
-    set_tf32(name == "tf32")
+    torch.backends.cuda.matmul.allow_tf32 = name == "tf32"
     try:
         return 2 * side**3 / _seconds(lambda: left @ right.T)
     finally:
-        set_tf32(allowed)
+        torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
 def _seconds(work: Callable[[], object]) -> float:

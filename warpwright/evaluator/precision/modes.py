@@ -8,7 +8,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from warpwright.evaluator.operations import COMPARISONS, LIBRARY, is_glue, operation_name
+from warpwright.contract.contract import Tf32
+from warpwright.evaluator.operations import COMPARISONS, is_glue, may_use_tf32, operation_name
 
 _WIDER = {
     torch.float16: torch.float64,
@@ -61,7 +62,7 @@ class Widen(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.selections: list[Selection] = []
         self.computes_with_positions = False
-        self.multiplies_matrices = False
+        self.operations: set[str] = set()
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -75,7 +76,7 @@ class Widen(TorchDispatchMode):
             args = (*first, *args)
         if self.selections and not is_glue(func):
             self.computes_with_positions |= any(map(self._is_positions, pytree.tree_leaves(args)))
-        self.multiplies_matrices |= operation_name(func) in LIBRARY
+        self.operations.add(operation_name(func))
         result = func(*args, **(kwargs or {}))
         if selection := _selection_of(func, args, kwargs or {}, result):
             self.selections.append(selection)
@@ -108,7 +109,7 @@ class Nudge(TorchDispatchMode):
     tie falls both ways within each pair.
     """
 
-    def __init__(self, probe: int, seed: int, device: torch.device, tf32: bool) -> None:
+    def __init__(self, probe: int, seed: int, device: torch.device, tf32: Tf32) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._generator = torch.Generator(device).manual_seed(seed + probe // 2)
         self._sign = -1 if probe % 2 else 1
@@ -121,7 +122,7 @@ class Nudge(TorchDispatchMode):
         selects = name in _SELECTIONS and func._overloadname != "other"
         if is_glue(func) or (name in COMPARISONS and not selects):
             return func(*args, **kwargs)
-        coarse = self._tf32 and name in LIBRARY
+        coarse = may_use_tf32(name, self._tf32)
         kept = args[:1] if func._schema.is_mutable else ()
         moved = pytree.tree_map_only(
             torch.Tensor, lambda tensor: self._moved(tensor, tensor, coarse), args[len(kept) :]

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from warpwright.contract.contract import Tolerance
 from warpwright.contract.errors import TaskError
 from warpwright.contract.readings import Precision, TensorSpec
+from warpwright.evaluator.operations import may_use_tf32
 from warpwright.evaluator.precision.modes import Nudge, RefuseRawPointers, Widen, widened
 from warpwright.evaluator.precision.ruler import Ruler, ruler_for
 from warpwright.evaluator.task import Task
@@ -128,7 +129,7 @@ class Oracle:
         self, name: str, truth: torch.Tensor, reference: torch.Tensor, widen: Widen
     ) -> Ruler:
         device, tolerance = self.task.device, self._tolerance
-        if tolerance.tf32 and widen.multiplies_matrices:
+        if any(may_use_tf32(operation, tolerance.tf32) for operation in widen.operations):
             tolerance = tolerance.model_copy(update={"floor": max(tolerance.floor, _TF32_FLOOR)})
         return ruler_for(name, truth.to(device), reference.to(device), tolerance, widen.selections)
 

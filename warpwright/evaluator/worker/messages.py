@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from warpwright.contract.candidate import Point
-from warpwright.contract.contract import Reference
+from warpwright.contract.contract import Reference, Tf32
 from warpwright.contract.readings import IncumbentName
 from warpwright.contract.record import Record
 from warpwright.contract.shapes import Cell, Constant
@@ -40,7 +40,7 @@ class Load(Record):
     program: Program
     mode: Mode
     target: str
-    tf32: bool
+    tf32: Tf32
 
 
 class Attach(Record):

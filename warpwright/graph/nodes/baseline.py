@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from warpwright.analysis import roofline
 from warpwright.analysis.devices import find_device
 from warpwright.analysis.opgraph import Trace
+from warpwright.contract.contract import Tf32
 from warpwright.contract.ledger import Bound, Setup, Survey
 from warpwright.contract.readings import Baseline, Ceilings
 from warpwright.evaluator.protocol import BaselineJob
@@ -39,7 +40,7 @@ def _measure(run: RunContext, setup: Setup) -> Baseline:
     return measured
 
 
-def _bound(trace: Trace, cell: str, ceilings: Ceilings | None, tf32: bool) -> Bound:
+def _bound(trace: Trace, cell: str, ceilings: Ceilings | None, tf32: Tf32) -> Bound:
     work = roofline.work(trace, cell)
     return Bound(
         min_bytes=work.min_bytes,

@@ -51,6 +51,7 @@ class Accumulator:
     def __post_init__(self) -> None:
         self.dots, self.tiled = self.axes.dots, self.axes.depth[-1]
         self.dtype = max((dot.operands for dot in self.dots), key=itemsize)
+        self.tf32 = all(dot.tf32 for dot in self.dots)
         self.shallow = (
             len(self.axes.depth) == 1 and (self.tiled.extent.constant or 2 * SHALLOW) <= SHALLOW
         )
@@ -70,7 +71,7 @@ class Accumulator:
         """
         axes, size, device = self.axes, itemsize(self.dtype), self.setting.device
         lefts, rights = ({pair[side] for dot in self.dots for pair in dot.pairs} for side in (0, 1))
-        emulated = self.dtype == "float32" and not self.setting.tf32
+        emulated = self.dtype == "float32" and not self.tf32
         options = []
         for rows, columns, warps, stages in TILES:
             rows, columns = fitted(rows, axes.left, sizes), fitted(columns, axes.right, sizes)
@@ -141,5 +142,5 @@ class Accumulator:
                 for operand, spans in zip(pair, ((left, depth), (depth, right)), strict=True):
                     if operand not in tiles:
                         tiles[operand] = self.operands.tile(body, operand, spans, self.dtype, depth)
-                options = f"{total}{self.operands.precision(self.dtype)}"
+                options = f"{total}{self.operands.precision(self.dtype, self.tf32)}"
                 body.line(f"{total} = tl.dot({tiles[pair[0]]}, {tiles[pair[1]]}, {options})")

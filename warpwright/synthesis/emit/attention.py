@@ -62,6 +62,7 @@ class _Attention:
         self.operands = Operands(self.launch, setting, described=large)
         gate, self.value, *score = axes.mix.args
         self.dtype = self._weights_type()
+        self.tf32 = all(dot.tf32 for dot in find(Dot, [axes.mix]))
         rough = self.dtype in HALF and setting.device.backend == "cuda"
         cheapened = Rewriter(swap=_rough_tanh if rough else None)
         self.gate, self.score = cheapened(gate), cheapened(score[0]) if score else None
@@ -145,12 +146,12 @@ class _Attention:
             for dot in find(Dot, [gate, *score]):
                 queries, keys = sorted(dot.args, key=lambda operand: key in operand.variables)
                 tile = operands.tile(body, keys, (depth, span), dot.operands, depth)
-                precision = operands.precision(dot.operands)
+                precision = operands.precision(dot.operands, dot.tf32)
                 body.known[dot] = body.let("product", f"tl.dot({held[queries]}, {tile}{precision})")
             weights = state.weights(gate, next(iter(score), None), body.mask([key]))
             values = operands.tile(body, self.value, (span, self.width), self.dtype, span)
             narrow = f"{grouped(weights)}.to({tl_type(self.dtype)})"
-            precision = operands.precision(self.dtype)
+            precision = operands.precision(self.dtype, self.tf32)
             body.line(f"{state.mixed} = tl.dot({narrow}, {values}, {state.mixed}{precision})")
         return state
 

@@ -24,7 +24,6 @@ class Setting:
     """The symbols' values by cell label. The first cell decides a kernel's structure."""
     device: Device
     multiprocessors: int
-    tf32: bool = False
     may_cooperate: bool = True
     """Cooperating programs use atomics, and one that gives up waiting sums in another order."""
 

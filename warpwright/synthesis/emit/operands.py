@@ -58,7 +58,7 @@ class Operands:
         self._launch, self._setting = launch, setting
         self._described = described and "tma" in setting.device.features
 
-    def precision(self, dtype: str) -> str:
+    def precision(self, dtype: str, tf32: bool) -> str:
         """The argument of `tl.dot` for the contract's TF32 rule.
 
         Where TF32 is not allowed, three TF32 products still give float32's accuracy.
@@ -68,7 +68,7 @@ class Operands:
         device = self._setting.device
         if device.backend != "cuda" or "tf32" not in device.features:
             return ', input_precision="ieee"'
-        return f', input_precision="{"tf32" if self._setting.tf32 else "tf32x3"}"'
+        return f', input_precision="{"tf32" if tf32 else "tf32x3"}"'
 
     def is_described(self, value: Expr, spans: Sequence[Span], dtype: str) -> bool:
         plain = isinstance(value, Load) and not value.margins and value.buffer.dtype == dtype

@@ -175,6 +175,7 @@ class Dot(Expr):
     operands: str
     source: str
     """The graph node that it came from."""
+    tf32: bool = False
 
     @property
     def pairs(self) -> list[tuple[Expr, Expr]]:

@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from warpwright.analysis.sizes import ONE, Poly, Var, poly, product
+from warpwright.contract.contract import Tf32
 from warpwright.synthesis.ir.expr import (
     Buffer,
     Column,
@@ -65,6 +66,7 @@ class Strategy:
     channels_last: bool = False
     """Whether the library's convolutions get their operands with channels innermost."""
     multiprocessors: int = 1
+    tf32: Tf32 = "none"
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from warpwright.analysis.dtypes import HALF
 from warpwright.analysis.sizes import ONE, ZERO, Poly, Var, exact_quotient, poly
+from warpwright.contract.contract import allows_tf32
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.axes import MOST_PIECES, Nest
 from warpwright.synthesis.ir.expr import Buffer, Const, Depth, Dot, Expr, Load, Unsupported
@@ -93,7 +94,9 @@ def summed(
     (left, left_scale), (right, right_scale) = map(_unscaled, pair)
     narrow = {x.buffer.dtype if isinstance(x, Load) else b.dtype for x in (left, right)}
     operands = narrow.pop() if len(narrow) == 1 and narrow <= {*HALF} else b.dtype
-    value = ops.mul(Dot("float32", (left, right), operands, source), left_scale * right_scale)
+    tf32 = allows_tf32(b.strategy.tf32, b.operator == "convolution")
+    dot = Dot("float32", (left, right), operands, source, tf32)
+    value = ops.mul(dot, left_scale * right_scale)
     b.steps.append(Stage(buffer.numel, ONE, (Store(buffer, row, value),), (b.operator,)))
     return Tensor.of(buffer)
 

@@ -23,7 +23,7 @@ export function contractCard({ contract, description, machine, language, assumpt
     constraints.max_memory_bytes && `at most ${format.bytes(constraints.max_memory_bytes)}`,
     tolerance.rtol != null && `rtol ${tolerance.rtol}`,
     tolerance.atol != null && `atol ${tolerance.atol}`,
-    tolerance.tf32 && "TF32 allowed",
+    { all: "TF32 allowed", convolutions: "TF32 in convolutions only", none: "no TF32" }[tolerance.tf32],
   ];
   const ranges = contract.ranges.map(({ name, low, high }) => `${name} from ${format.count(low)} to ${format.count(high)}`);
   const shapes = Object.entries(description.signatures).map(([cell, s]) => [format.shape(cell), tensors(s.inputs), tensors(s.outputs)]);
