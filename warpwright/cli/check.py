@@ -32,6 +32,7 @@ def command(
     language: options.Language = None,
     target: options.Target = None,
     objective: options.Objective = None,
+    backward: options.Backward = False,
     gpus: options.Gpus = None,
     allow: Annotated[
         list[str] | None,
@@ -68,6 +69,7 @@ def command(
         "tolerance": parse_tolerance(tolerance),
         "constraints": libraries and Constraints(libraries=libraries),
         "objective": objective,
+        "backward": backward,
         "target": target,
         "language": language,
         "start_from": source,

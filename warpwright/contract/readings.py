@@ -25,6 +25,8 @@ class Signature(Record):
     outputs: tuple[TensorSpec, ...] = ()
     mutated: tuple[str, ...] = ()
     """Names of the inputs and buffers that the reference changes in place."""
+    gradients: tuple[str, ...] = ()
+    """Under a contract with a backward pass, the inputs and `self.` parameters that have one."""
 
 
 class Description(Record):

@@ -1,5 +1,6 @@
 """Reading a task's shapes without allocating them, and checking that it can be a reference."""
 
+import contextlib
 import copy
 import logging
 import math
@@ -13,6 +14,7 @@ from warpwright.contract.contract import Reference
 from warpwright.contract.errors import TaskError
 from warpwright.contract.readings import Description, Signature
 from warpwright.contract.shapes import Cell
+from warpwright.evaluator.gradients import TrainingTask
 from warpwright.evaluator.jobs import Context
 from warpwright.evaluator.protocol import DescribeJob
 from warpwright.evaluator.shrink import shrink
@@ -44,6 +46,9 @@ def describe(job: DescribeJob, context: Context) -> Description:
     task = Task(reference, Cell())
     task.require_constants([span.name for span in job.contract.ranges])
     signatures = {cell.label: _signature(reference, cell, context) for cell in job.contract.cells}
+    if job.contract.backward:
+        gradients = {"gradients": _gradients(reference, job.contract.cells[0], context)}
+        signatures = {label: s.model_copy(update=gradients) for label, s in signatures.items()}
     small_cells = tuple(shrink(reference, cell) for cell in job.contract.cells)
     with shapes_only():
         small = Task(reference, small_cells[0])
@@ -80,6 +85,15 @@ def _signature(reference: Reference, cell: Cell, context: Context) -> Signature:
         return _observe(Task(reference, cell))
     context.host.keep_gpu("run the task")
     return _observe(Task(reference, cell, "cuda"))
+
+
+def _gradients(reference: Reference, cell: Cell, context: Context) -> tuple[str, ...]:
+    with contextlib.suppress(TaskError), shapes_only():
+        return tuple(TrainingTask(reference, cell).plan().names)
+    if not torch.cuda.is_available():
+        return tuple(TrainingTask(reference, shrink(reference, cell)).plan().names)
+    context.host.keep_gpu("run the task")
+    return tuple(TrainingTask(reference, cell, "cuda").plan().names)
 
 
 def _observe(task: Task) -> Signature:

@@ -90,7 +90,10 @@ class LocalExecutor:
 
     def _describe(self, contract: Contract, cancel: threading.Event) -> Description:
         shapes = Contract(
-            reference=contract.reference, cells=contract.cells, ranges=contract.ranges
+            reference=contract.reference,
+            cells=contract.cells,
+            ranges=contract.ranges,
+            backward=contract.backward,
         )
         description = self._descriptions.get(shapes.hash)
         if description is None:

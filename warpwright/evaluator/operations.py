@@ -20,7 +20,7 @@ FILLS = _names(
 MOVES = _names(
     """clone copy _to_copy _unsafe_view _reshape_copy lift_fresh lift_fresh_copy cat stack repeat
     constant_pad_nd _local_scalar_dense record_stream is_pinned _pin_memory set resize
-    is_same_size unsafe_split unsafe_split_with_sizes"""
+    is_same_size unsafe_split unsafe_split_with_sizes slice_backward select_backward"""
 )
 COMPARISONS = _names(
     """eq ne lt le gt ge where masked_fill maximum minimum max min amax amin clamp clamp_min
@@ -30,7 +30,7 @@ COMPARISONS = _names(
 """Operations that pick among or compare their operands, and so add no rounding of their own."""
 LIBRARY = _names(
     """mm bmm addmm baddbmm addbmm mv addmv dot _int_mm _scaled_mm _scaled_mm_v2 _grouped_mm
-    convolution _convolution cudnn_convolution cudnn_convolution_transpose"""
+    convolution _convolution cudnn_convolution cudnn_convolution_transpose convolution_backward"""
 )
 """Matrix products and convolutions: what the default policy lets a kernel file leave to PyTorch."""
 

@@ -10,6 +10,7 @@ Fault = Literal[
     "interface",
     "wrong-structure",
     "wrong-values",
+    "missing-gradient",
     "unwritten-output",
     "stale-output",
     "out-of-bounds",

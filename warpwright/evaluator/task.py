@@ -43,6 +43,8 @@ class Task:
     def __init__(self, reference: Reference, cell: Cell, device: str = "cpu") -> None:
         self.cell = cell
         self.device = torch.device(device)
+        self.marks: list[bool] = []
+        """For each tensor that `inputs` last gave, whether the task made it require a gradient."""
         try:
             self.tree = ast.parse(reference.source)
         except (SyntaxError, ValueError, RecursionError) as error:
@@ -71,11 +73,15 @@ class Task:
 
     def init_inputs(self) -> list[Any]:
         get = getattr(self.module, "get_init_inputs", list)
-        return self._arguments("get_init_inputs()", get, MODEL_SEED)
+        return self._moved(self._arguments("get_init_inputs()", get, MODEL_SEED))
 
     def inputs(self, seed: int = 0) -> list[Any]:
         """The arguments of `forward`, made on the device."""
-        return self._arguments("get_inputs()", self.module.get_inputs, seed)
+        with torch.enable_grad():
+            values = self._arguments("get_inputs()", self.module.get_inputs, seed)
+        tensors = (leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor))
+        self.marks = [tensor.requires_grad for tensor in tensors]
+        return self._moved(values)
 
     def model(self) -> nn.Module:
         """The reference on the device, in the mode that `runs_in_training` chooses."""
@@ -87,7 +93,7 @@ class Task:
         return model if runs_in_training(model) else model.eval()
 
     def forward(self, model: Callable[..., Any], inputs: Sequence[Any]) -> Any:
-        with self._blamed("Model.forward"), torch.no_grad(), without_cuda(self.device):
+        with self.blamed("Model.forward"), torch.no_grad(), without_cuda(self.device):
             return model(*inputs)
 
     def _arguments(self, step: str, get: Callable[[], Any], seed: int) -> list[Any]:
@@ -97,15 +103,18 @@ class Task:
         if not isinstance(values, list | tuple):
             cause = f"The task's {step} returns {type(values).__name__}."
             raise TaskError(cause, "Return a list of arguments.")
+        return list(values)
+
+    def _moved(self, values: list[Any]) -> list[Any]:
         moved = pytree.tree_map_only(torch.Tensor, lambda t: t.detach().to(self.device), values)
         return list(moved)
 
     def _make(self, step: str, make: Callable[[], Made], seed: int) -> Made:
-        with self._blamed(step):
+        with self.blamed(step):
             return make_on(self.device, make, seed)
 
     @contextlib.contextmanager
-    def _blamed(self, step: str) -> Iterator[None]:
+    def blamed(self, step: str) -> Iterator[None]:
         try:
             yield
         except (TaskError, torch.OutOfMemoryError):

@@ -1,8 +1,8 @@
 """Flat, named views of what goes into and comes out of a model."""
 
 import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -15,6 +15,38 @@ Tensors = dict[str, torch.Tensor]
 STATE_PREFIX = "self."
 """Marks a result that is one of the model's own buffers."""
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class Backward(NamedTuple):
+    """As the last argument of a call, it asks for a backward pass after the forward one."""
+
+    upstream: Tensors
+    """The gradient of each differentiable output, by that output's name."""
+    inputs: dict[str, int]
+    """The inputs whose gradients are wanted, each with its place among the tensor arguments."""
+    parameters: tuple[str, ...]
+    """The parameters whose gradients are wanted."""
+    shapes: dict[str, tuple[int, ...]]
+    """Those of all parameters and buffers, by which they are found under other names."""
+    twice: bool = False
+    """Whether the graph is retained, and the gradients are those of a second pass through it."""
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.inputs, *(STATE_PREFIX + name for name in self.parameters)]
+
+    def only(self, names: Container[str]) -> "Backward":
+        return self._replace(
+            inputs={name: place for name, place in self.inputs.items() if name in names},
+            parameters=tuple(name for name in self.parameters if STATE_PREFIX + name in names),
+        )
+
+
+class Stepped(NamedTuple):
+    """What a call with a `Backward` gives."""
+
+    result: Any
+    gradients: Tensors
 
 
 def named_leaves(value: Any, root: str) -> dict[str, Any]:
@@ -43,6 +75,9 @@ def argument_names(model: nn.Module, count: int) -> list[str]:
 
 def named_inputs(model: nn.Module, inputs: Sequence[Any]) -> dict[str, Any]:
     """Every leaf of the arguments, tensor or not, named as `forward` reaches it."""
+    if inputs and isinstance(inputs[-1], Backward):
+        upstream = {f"gradient of {name}": value for name, value in inputs[-1].upstream.items()}
+        return named_inputs(model, inputs[:-1]) | upstream
     return {
         name: leaf
         for root, value in zip(argument_names(model, len(inputs)), inputs, strict=True)
@@ -52,6 +87,9 @@ def named_inputs(model: nn.Module, inputs: Sequence[Any]) -> dict[str, Any]:
 
 def named_outputs(result: Any) -> Tensors:
     """The result's tensors; a Python number counts as one. `None` leaves are left out."""
+    if isinstance(result, Stepped):
+        gradients = {f"gradient of {name}": value for name, value in result.gradients.items()}
+        return named_outputs(result.result) | gradients
     leaves = named_leaves(result, "output")
     return {
         name: leaf if isinstance(leaf, torch.Tensor) else _as_tensor(leaf)
@@ -71,6 +109,8 @@ def only_tensors(leaves: dict[str, Any]) -> Tensors:
 
 def structure_of(value: Any) -> str:
     """The nesting and the kinds of the leaves, as in "(Tensor, {'loss': float})"."""
+    if isinstance(value, Stepped):
+        return structure_of(value.result)
     if isinstance(value, tuple | list):
         inner = ", ".join(map(structure_of, value))
         return f"[{inner}]" if isinstance(value, list) else f"({inner})"

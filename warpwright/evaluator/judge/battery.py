@@ -12,7 +12,14 @@ from warpwright.evaluator.judge.edges import edge_cells, hidden_cells, top_cells
 from warpwright.evaluator.judge.examiner import Examiner
 from warpwright.evaluator.judge.session import Session
 from warpwright.evaluator.judge.trials import Trial
-from warpwright.evaluator.judge.variations import SIGNED, STRIDED, VALUE_VARIATIONS, Variation
+from warpwright.evaluator.judge.variations import (
+    RETAINED,
+    SIGNED,
+    STRIDED,
+    VALUE_VARIATIONS,
+    Variation,
+    other_uses,
+)
 from warpwright.evaluator.refusal import Refusal
 
 _MIN_CALLS, _MAX_CALLS = 20, 64
@@ -38,6 +45,7 @@ class Battery:
         self._real = {cell.label for cell in real}
         self._fallbacks = set(fallbacks)
         inputs = session.description.signatures[real[0].label].inputs
+        self._gradients = session.description.signatures[real[0].label].gradients
         self._has_floats = any("float" in spec.dtype for spec in inputs)
         own = [cell for cell in real if cell.label not in self._fallbacks] or real
         telling = [cell for cell in own if session.elements(cell) >= _TELLING_ELEMENTS] or own[:1]
@@ -49,6 +57,8 @@ class Battery:
         trials = self._session.trials(cell)
         self._try(trials.own(random_state=False))
         self._note("every cell, on poisoned and guarded buffers", "inputs unchanged")
+        if self._gradients:
+            self._note(f"gradients of {', '.join(self._gradients)}, from random upstream gradients")
         if cell == self._main:
             self._bench.clear()
             self._try(trials.own())
@@ -81,6 +91,8 @@ class Battery:
             self._vary(cell, [*VALUE_VARIATIONS, *strided] if thorough else [SIGNED])
             if self._contract.constraints.deterministic and self._has_time("determinism"):
                 self._repeat(cell)
+        if self._gradients:
+            self._use_otherwise()
         self._refill()
         ran = [cell for cell in extra_cells if self._at_extra(cell)]
         if ran:
@@ -124,6 +136,22 @@ class Battery:
                 del trial
             else:
                 self.not_checked[f"{name}: the reference is ill-defined on them"] = None
+
+    def _use_otherwise(self) -> None:
+        """The values must be right however they are computed, or a second pass must raise."""
+        for use in other_uses(self._gradients):
+            if not self._has_time(use.name):
+                continue
+            self._bench.set(self._session.trials(self._main).used(use))
+            try:
+                self._examiner.call("guarded", exempt=True)
+            except Refusal as refusal:
+                if use is not RETAINED or refusal.fault != "error":
+                    raise
+                self.not_checked[f"{use.name}: {refusal.reason}"] = None
+            else:
+                self._note(use.name)
+            self._bench.clear()
 
     def _refill(self) -> None:
         """Many calls on one instance, now at the same addresses and now at new ones."""

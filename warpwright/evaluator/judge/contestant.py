@@ -46,7 +46,15 @@ class Contestant:
         self._loaded = False
         self._refusal: Refusal | None = None
         tf32 = contract.tolerance.tf32
-        self.send(Load(program=program, mode=mode, target=contract.target, tf32=tf32))
+        self.send(
+            Load(
+                program=program,
+                backward=contract.backward,
+                mode=mode,
+                target=contract.target,
+                tf32=tf32,
+            )
+        )
 
     @property
     def is_alive(self) -> bool:

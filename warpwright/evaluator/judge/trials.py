@@ -11,10 +11,12 @@ from torch.utils import _pytree as pytree
 from warpwright.contract.contract import Contract
 from warpwright.contract.errors import TaskError
 from warpwright.contract.shapes import Cell
+from warpwright.evaluator.gradients import load_task
 from warpwright.evaluator.judge.variations import (
     OWN,
     STRIDED,
     TIES,
+    Use,
     Variation,
     random_buffer,
     random_parameter,
@@ -62,7 +64,7 @@ class Trials:
         self, contract: Contract, cell: Cell, device: torch.device, mutated: Collection[str]
     ) -> None:
         self.cell = cell
-        self._task = Task(contract.reference, cell, str(device))
+        self._task = load_task(contract.reference, cell, str(device), contract.backward)
         self.oracle = Oracle(self._task, contract.tolerance, mutated)
         self.model = self.oracle.model
         self.own_state = {name: tensor.detach() for name, tensor in named_state(self.model).items()}
@@ -95,6 +97,12 @@ class Trials:
             if trial and not (variation is TIES and trial.expectation.depends_on_ties):
                 return trial
         return None
+
+    def used(self, use: Use) -> Trial:
+        """The task's own values, with another backward pass than the contract's."""
+        *arguments, backward = self._task.inputs(secrets.randbits(62))
+        variation = Variation(use.name, f"{OWN.inputs}, {use.name},")
+        return self._trial(variation, [*arguments, *use.instead(backward)], random_state=False)
 
     def _changed(self, arguments: Sequence[Any], variation: Variation) -> Iterator[list[Any]]:
         leaves, structure = pytree.tree_flatten(list(arguments))
@@ -163,7 +171,7 @@ def lay_out(tensors: Tensors, start: int = 0) -> tuple[tuple[Slot, ...], int]:
 def hollow_scene(contract: Contract, cell: Cell) -> Scene:
     """A cell's scene for compiling, made without allocating its inputs."""
     with shapes_only():
-        task = Task(contract.reference, cell)
+        task = load_task(contract.reference, cell, "cpu", contract.backward)
         model, arguments = task.model(), task.inputs()
         slots, _ = lay_out(only_tensors(named_inputs(model, arguments)))
     return Setting(Task(contract.reference, cell), model).scene(arguments, slots)

@@ -1,11 +1,11 @@
 """Values beyond the task's own. Only floating-point tensors change: integers keep their range."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 
-from warpwright.evaluator.tensors import span_of
+from warpwright.evaluator.tensors import Backward, span_of
 
 Change = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
 
@@ -73,6 +73,30 @@ VALUE_VARIATIONS = (
     Variation("tiny", "tiny inputs (the task's over 1000)", _of_values(lambda v, _: v / 1000)),
     TIES,
 )
+
+
+@dataclass(frozen=True)
+class Use:
+    """A way in which training code calls a model, other than for all of its gradients at once."""
+
+    name: str
+    instead: Callable[[Backward], list[Backward]]
+    """What takes the place of the last argument."""
+
+
+RETAINED = Use(
+    "a second backward pass through a retained graph", lambda b: [b._replace(twice=True)]
+)
+
+
+def other_uses(gradients: Sequence[str]) -> list[Use]:
+    """Inference, and the first and the last gradient alone, as when the others are frozen."""
+    alone = dict.fromkeys((gradients[0], gradients[-1])) if len(gradients) > 1 else ()
+    return [Use("no backward pass", lambda _: []), *map(_alone, alone), RETAINED]
+
+
+def _alone(name: str) -> Use:
+    return Use(f"only the gradient of {name}", lambda backward: [backward.only({name})])
 
 
 def random_parameter(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from warpwright.contract.contract import Tolerance
 from warpwright.contract.errors import TaskError
 from warpwright.contract.readings import Precision, TensorSpec
+from warpwright.evaluator.gradients import backward_of, step
 from warpwright.evaluator.operations import may_use_tf32
 from warpwright.evaluator.precision.modes import Nudge, RefuseRawPointers, Widen, widened
 from warpwright.evaluator.precision.ruler import Ruler, ruler_for
@@ -238,6 +239,10 @@ def _copied(values: Values) -> Values:
 
 
 def _call_with_state(model: nn.Module, state: Tensors, *arguments: Any) -> Any:
+    if backward := backward_of(arguments):
+        leaves = {name: state[name].detach().requires_grad_() for name in backward.parameters}
+        state.update(leaves)
+        return step(functools.partial(_call_with_state, model, state), arguments, leaves)
     return torch.func.functional_call(model, state, arguments) if state else model(*arguments)
 
 

@@ -81,7 +81,9 @@ class Worker:
         set_tf32(self._tf32)
         self._builder: Incumbent | KernelFile
         if program.incumbent and program.reference:
-            self._builder = Incumbent(program.incumbent, program.reference, self._device)
+            self._builder = Incumbent(
+                program.incumbent, program.reference, self._device, load.backward
+            )
             if program.incumbent == "max-autotune":
                 _compile_in_parallel()
         else:

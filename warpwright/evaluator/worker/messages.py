@@ -38,6 +38,7 @@ class Program(Record):
 class Load(Record):
     kind: Literal["load"] = "load"
     program: Program
+    backward: bool
     mode: Mode
     target: str
     tf32: Tf32

@@ -1,7 +1,7 @@
 """Building the model that a worker calls: a kernel file's, or an incumbent."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -14,13 +14,14 @@ from warpwright.contract.contract import Reference
 from warpwright.contract.readings import IncumbentName
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.constants import override
+from warpwright.evaluator.gradients import backward_of, load_task, step
 from warpwright.evaluator.measure.inductor import benchmarking_alone
 from warpwright.evaluator.memory import Slot
 from warpwright.evaluator.processes.host import Host
 from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.source import run_module
 from warpwright.evaluator.task import MODEL_SEED, Task, make_on, move_model, without_cuda
-from warpwright.evaluator.tensors import Tensors, named_state
+from warpwright.evaluator.tensors import Backward, Tensors, named_state
 from warpwright.evaluator.worker.absent_gpu import WaiveCudaAssertions
 from warpwright.evaluator.worker.messages import Scene
 from warpwright.evaluator.worker.scenes import unpickled
@@ -35,21 +36,41 @@ class Instance:
 
     def __init__(self, model: nn.Module, call: Callable[..., Any] | None = None) -> None:
         self.model = model
-        self.call = model if call is None else call
+        self._forward = model if call is None else call
+        self._trainable = [tensor for tensor in model.parameters() if tensor.requires_grad]
+        self._trained: tuple[object, Tensors] = None, {}
+
+    def call(self, *arguments: Any) -> Any:
+        if backward := backward_of(arguments):
+            return step(self._forward, arguments, self._train(backward))
+        return self._forward(*arguments)
 
     def state_like(self, slots: Sequence[Slot]) -> Tensors:
         """Its parameters and buffers under the reference's names: by name, else by order."""
+        return self._matching({slot.name: slot.shape for slot in slots})
+
+    def _matching(self, shapes: Mapping[str, tuple[int, ...]]) -> Tensors:
         own = named_state(self.model)
-        found = {slot.name: own.pop(slot.name) for slot in slots if slot.name in own}
-        for slot in slots:
-            if slot.name not in found:
-                alike = (name for name, tensor in own.items() if tensor.shape == slot.shape)
-                if name := next(alike, None):
-                    found[slot.name] = own.pop(name)
-            if slot.name in found and found[slot.name].shape != slot.shape:
-                shapes = f"{tuple(found[slot.name].shape)}, and the reference's {slot.shape}"
-                raise Refusal("interface", f"ModelNew's {slot.name} has shape {shapes}.")
+        found = {name: own.pop(name) for name in shapes if name in own}
+        for name, shape in shapes.items():
+            if name not in found:
+                alike = (other for other, tensor in own.items() if tensor.shape == shape)
+                if other := next(alike, None):
+                    found[name] = own.pop(other)
+            if name in found and found[name].shape != shape:
+                both = f"{tuple(found[name].shape)}, and the reference's {shape}"
+                raise Refusal("interface", f"ModelNew's {name} has shape {both}.")
         return found
+
+    def _train(self, backward: Backward) -> Tensors:
+        """The parameters whose gradients are wanted. The others are frozen until they are."""
+        if self._trained[0] != backward.parameters:
+            state = self._matching(backward.shapes)
+            wanted = {name: state[name] for name in backward.parameters if name in state}
+            for tensor in self._trainable:
+                tensor.requires_grad_(any(tensor is other for other in wanted.values()))
+            self._trained = backward.parameters, wanted
+        return self._trained[1]
 
 
 class KernelFile:
@@ -102,8 +123,11 @@ class KernelFile:
 
 
 class Incumbent:
-    def __init__(self, name: IncumbentName, reference: Reference, device: torch.device) -> None:
+    def __init__(
+        self, name: IncumbentName, reference: Reference, device: torch.device, backward: bool
+    ) -> None:
         self._name, self._reference, self._device = name, reference, device
+        self._backward = backward
         self._current: tuple[Task, Instance] | None = None
 
     def instance(self, scene: Scene, point: Point | None) -> Instance:
@@ -125,7 +149,7 @@ class Incumbent:
     def _at(self, cell: Cell) -> tuple[Task, Instance]:
         if self._current is None or self._current[0].cell != cell:
             self._current = None
-            task = Task(self._reference, cell, str(self._device))
+            task = load_task(self._reference, cell, str(self._device), self._backward)
             model, mode = task.model(), COMPILE_MODES.get(self._name)
             call = torch.compile(model, mode=mode, dynamic=False) if mode else None
             self._current = task, Instance(model, call)

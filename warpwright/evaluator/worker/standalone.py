@@ -12,9 +12,10 @@ from triton.runtime.cache import triton_key
 from warpwright.contract.contract import Contract
 from warpwright.contract.record import Record
 from warpwright.contract.shapes import Cell
+from warpwright.evaluator.gradients import load_task
 from warpwright.evaluator.memory import open_device
 from warpwright.evaluator.processes.host import Place
-from warpwright.evaluator.task import Task, set_tf32
+from warpwright.evaluator.task import set_tf32
 from warpwright.evaluator.tensors import clone_arguments
 from warpwright.evaluator.worker.messages import Program
 from warpwright.evaluator.worker.models import KernelFile
@@ -65,7 +66,7 @@ def supervise(place: Place) -> None:
 def _call_once(order: Standalone) -> None:
     device = open_device("cuda")
     set_tf32(order.contract.tolerance.tf32)
-    task = Task(order.contract.reference, order.cell, str(device))
+    task = load_task(order.contract.reference, order.cell, str(device), order.contract.backward)
     kernel_file = KernelFile(order.program.source, device)
     triton_key()  # half a second of hashing, better spent before the GPU is ours
     _LOADED.touch()

@@ -1,0 +1,123 @@
+"""Under a contract with a backward pass, gradients are results like any other."""
+
+import pytest
+
+from tests.evaluator import kit
+from warpwright.contract.errors import TaskError
+from warpwright.evaluator.protocol import DescribeJob
+
+INIT = "self.gain = nn.Parameter(torch.ones(()))"
+TASK = kit.task("return (x * x * self.gain).sum()", init=INIT)
+KERNEL = """
+import torch
+import triton
+import triton.language as tl
+from torch import nn
+
+
+@triton.jit
+def energy(x_ptr, gain_ptr, out_ptr, n):
+    index = tl.arange(0, 512)
+    x = tl.load(x_ptr + index, mask=index < n, other=0.0)
+    tl.store(out_ptr, tl.sum(x * x) * tl.load(gain_ptr))
+
+
+@triton.jit
+def slopes(x_ptr, gain_ptr, up_ptr, dx_ptr, dgain_ptr, n):
+    index = tl.arange(0, 512)
+    x = tl.load(x_ptr + index, mask=index < n, other=0.0)
+    up, gain = tl.load(up_ptr), tl.load(gain_ptr)
+    tl.store(dx_ptr + index, {dx}, mask=index < n)
+    tl.store(dgain_ptr, {dgain})
+
+
+class Energy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, gain):
+        out = x.new_empty(())
+        energy[(1,)](x, gain, out, x.numel())
+        ctx.save_for_backward(x.clone(), gain)
+        return out
+
+    @staticmethod
+    def backward(ctx, up):
+        x, gain = ctx.saved_tensors
+        dx, dgain = {place}, torch.empty_like(gain)
+        slopes[(1,)](x, gain, up, dx, dgain, x.numel())
+        return {returned}
+
+
+class ModelNew(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        return Energy.apply(x, self.scale){after}
+"""
+HONEST = {
+    "dx": "2 * x * gain * up",
+    "dgain": "tl.sum(x * x) * up",
+    "place": "torch.empty_like(x)",
+    "returned": "dx, dgain",
+    "after": "",
+}
+
+
+def judge(executor, **faults):
+    return kit.judge(executor, TASK, KERNEL.format(**HONEST | faults), terms={"backward": True})
+
+
+def test_right_gradients_are_accepted(executor):
+    verdict = judge(executor)
+    assert verdict.covers_gradients, verdict.reason
+    results = {precision.output for precision in verdict.precision}
+    assert results == {"output", "gradient of x", "gradient of self.gain"}
+    assert {"no backward pass", "only the gradient of x"} <= {*verdict.checks}
+
+
+@pytest.mark.parametrize(
+    ("faults", "fault", "words"),
+    [
+        ({"dx": "2 * x * gain"}, "wrong-values", "gradient of x["),
+        ({"dgain": "tl.sum(x) * up"}, "wrong-values", "gradient of self.gain is"),
+        ({"returned": "dx, None"}, "missing-gradient", "no gradient of self.gain."),
+        ({"after": ".detach()"}, "missing-gradient", "no gradient of x, self.gain."),
+        ({"place": "x"}, "wrong-values", "a second backward pass"),
+        (
+            {"returned": "dx, dgain if ctx.needs_input_grad[0] else None"},
+            "missing-gradient",
+            "self.gain",
+        ),
+    ],
+)
+def test_a_wrong_or_missing_gradient_is_named(executor, faults, fault, words):
+    verdict = judge(executor, **faults)
+    assert (verdict.fault, words in verdict.reason) == (fault, True), verdict.reason
+
+
+def gradients(executor, forward, inputs):
+    task = kit.task(forward, inputs, parameters="x, y, z", init=INIT)
+    described = executor.run(DescribeJob(contract=kit.contract_for(task, backward=True)))
+    return described.signatures["default"].gradients
+
+
+@pytest.mark.parametrize(
+    ("forward", "inputs", "expected"),
+    [
+        ("return x * y * z", "torch.randn(n), torch.randn(n), torch.arange(n)", ("x", "y")),
+        (
+            "return x * y * self.gain",
+            "torch.randn(n), torch.randn(n, requires_grad=True), 0",
+            ("y", "self.gain"),
+        ),
+        ("return x * (y > 0) + z.add_(1)", "torch.randn(n) for _ in range(3)", ("x",)),
+    ],
+)
+def test_the_task_says_which_inputs_have_gradients(executor, forward, inputs, expected):
+    assert gradients(executor, forward, inputs) == expected
+
+
+def test_a_task_with_nothing_to_differentiate_is_told_so(executor):
+    with pytest.raises(TaskError, match=r"no gradient.*Leave out --backward"):
+        gradients(executor, "return x.argmax()", "torch.randn(n), 0, 0")
