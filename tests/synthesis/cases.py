@@ -509,11 +509,40 @@ PRODUCTS = {
             IMAGE,
             "self.up = nn.ConvTranspose2d(8, 6, (3, 5), (2, 3), (1, 4), 1, groups=2)",
         ),
-        4,
+        3,
     ),
     "transposed, dilated": (
         Case("self.up(x)", CUBE, "self.up = nn.ConvTranspose1d(12, 5, 3, 1, 1, dilation=2)"),
         3,
+    ),
+    "transposed convolution, every setting": (
+        Case(
+            "self.conv(x).tanh()",
+            IMAGE,
+            "self.conv = nn.ConvTranspose2d(8, 12, (3, 4), (2, 3), (1, 4), (1, 0), 2, True, (2, 1))",
+        ),
+        3,
+    ),
+    "transposed convolution, then a norm": (
+        Case(
+            "F.group_norm(self.conv(x).relu(), 2)",
+            {"x": "randn(2, 3, 4, 5, 6)"},
+            "self.conv = nn.ConvTranspose3d(3, 8, 3, 2, 1)",
+        ),
+        4,
+    ),
+    "convolution of three channels at any height": (
+        Case(
+            "self.conv(x).relu()",
+            {"x": "randn(2, 3, n, 41)"},
+            "self.conv = nn.Conv2d(3, 40, (3, 5), (1, 2), (2, 1), (2, 1))",
+            shapes=("n=21", "n=6"),
+        ),
+        3,
+    ),
+    "triangle of a product": (
+        Case("(a @ b).triu(3)", {"a": "randn(150, 160)", "b": "randn(160, 140)"}),
+        1,
     ),
     "grouped convolution": (
         Case(

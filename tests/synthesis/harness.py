@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass, field
 
-from warpwright.contract.contract import Contract, Reference
+from warpwright.contract.contract import Contract, Reference, Tolerance
 from warpwright.contract.shapes import parse_shapes
 
 TASK = """\
@@ -52,6 +52,7 @@ class Case:
         names, inputs = ", ".join(self.inputs), ", ".join(self.inputs.values())
         source = TASK.format(n=self.n, init=self.init, names=names, body=body, inputs=inputs)
         cells, ranges = parse_shapes(list(self.shapes))
+        fields = {"tolerance": Tolerance(tf32="none")} | fields
         return Contract(reference=Reference(source=source), cells=cells, ranges=ranges, **fields)
 
 

@@ -184,7 +184,7 @@ class Poly:
         found, rest = [], self
         quotients = [m[0] for m in self.strides if len(m) == 1 and isinstance(m[0], Floor)]
         below: dict[Poly, tuple[Poly, Poly]] = {}
-        for quotient in sorted(quotients, key=lambda q: _magnitude(q.denominator)):
+        for quotient in sorted(quotients, key=lambda q: magnitude(q.denominator)):
             source, unit = below.get(quotient.numerator, (quotient.numerator, ONE))
             below[quotient.numerator] = (quotient.poly, quotient.denominator)
             varying = [monomial for monomial in source.strides if monomial]
@@ -304,7 +304,8 @@ def _reading_order(term: tuple[Monomial, int]) -> tuple[bool, bool, int, int]:
     return factor < 0, all(atom.is_size for atom in monomial), -len(monomial), -abs(factor)
 
 
-def _magnitude(size: Poly) -> tuple[int, int]:
+def magnitude(size: Poly) -> tuple[int, int]:
+    """A key that orders sizes without knowing their symbols' values."""
     return max(map(len, size.terms), default=0), sum(size.terms.values())
 
 
@@ -336,6 +337,10 @@ def _floor(numerator: Poly, denominator: Poly) -> Poly:
         left = rest - denominator * whole
         if nonnegative(left) and nonnegative(denominator - 1 - left):
             return quotient + whole
+    if step is not None:
+        residue = Poly({monomial: factor % step for monomial, factor in rest.terms.items()})
+        if nonnegative(residue) and nonnegative(denominator - 1 - residue):
+            return quotient + Poly({m: factor // step for m, factor in rest.terms.items()})
     constant = rest.terms.get((), 0)
     for inner in {atom for monomial in rest.terms for atom in monomial}:
         if isinstance(inner, Floor) and rest == inner.poly + constant:
@@ -361,7 +366,7 @@ def _floor_by_digits(numerator: Poly, denominator: Poly) -> Poly | None:
 def _floor_in_two_steps(value: Poly, denominator: Poly) -> Poly:
     """`(g * a + b) // (g * m)` is `(a + b // g) // m`, which is simpler when `b // g` is."""
     strides = {stride for varying, stride in value.strides.items() if varying and stride != 1}
-    for common in sorted(strides, key=lambda s: (_magnitude(s), str(s)), reverse=True):
+    for common in sorted(strides, key=lambda s: (magnitude(s), str(s)), reverse=True):
         if nonnegative(common - 1) and (outer := exact_quotient(denominator, common)) is not None:
             high, low = _divide_terms(value, common)
             reduced = high + low // common

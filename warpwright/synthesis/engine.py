@@ -18,8 +18,8 @@ from warpwright.contract.errors import NotFoundError
 from warpwright.synthesis.attention import products_in_attention, with_attention
 from warpwright.synthesis.emit.kernel import Setting
 from warpwright.synthesis.emit.module import Scheduled, write_module
-from warpwright.synthesis.epilogues import with_epilogues
-from warpwright.synthesis.fusion import fuse, in_place
+from warpwright.synthesis.epilogues import fused
+from warpwright.synthesis.fusion import in_place
 from warpwright.synthesis.ir.expr import Mix, Unsupported, find
 from warpwright.synthesis.ir.ops import COMPARISONS
 from warpwright.synthesis.ir.program import Call, Program, Stage
@@ -130,7 +130,7 @@ def _plan(graph: OpGraph, setting: Setting, strategy: Strategy) -> _Plan:
     program = lower(graph, setting.sizes, strategy)
     if len(program.steps) > 8 * MOST_KERNELS:
         raise Unsupported("the graph falls into too many stages")
-    program = in_place(with_epilogues(fuse(with_attention(program))))
+    program = in_place(fused(with_attention(program)))
     stages = {n: step for n, step in enumerate(program.steps) if isinstance(step, Stage)}
     if not 0 < len(stages) <= MOST_KERNELS:
         raise Unsupported("the graph falls into no kernel, or too many")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from warpwright.analysis.sizes import Poly, Var, nonnegative, product
+from warpwright.synthesis.fusion import fuse
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import (
     Dot,
@@ -23,14 +24,24 @@ from warpwright.synthesis.shapes import attention_axes, product_axes
 MOST_ACCUMULATORS = 4
 
 
-def with_epilogues(program: Program) -> Program:
+def fused(program: Program) -> Program:
+    """An intermediate that was stored on purpose joins its product before a later reader can."""
+    return _with_epilogues(fuse(_with_epilogues(program, early=True)))
+
+
+def _with_epilogues(program: Program, early: bool = False) -> Program:
     for buffer, source in definitions(program).items():
         readers = [step for step in program.steps if buffer in step.reads]
         if not source.multiplies or buffer in program.kept or len(readers) != 1:
             continue
-        if isinstance(reader := readers[0], Stage) and (joined := _absorbed(source, reader)):
+        reader = readers[0]
+        if not isinstance(reader, Stage):
+            continue
+        if early and (not reader.is_pointwise or reader.writes & program.kept):
+            continue
+        if joined := _absorbed(source, reader):
             steps = tuple(joined if step is reader else step for step in program.steps)
-            return with_epilogues(replace(program, steps=steps).pruned())
+            return _with_epilogues(replace(program, steps=steps).pruned(), early)
     return program
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from warpwright.analysis.sizes import ONE, Var
+from warpwright.analysis.sizes import ONE, Floor, Poly, Var, product
 from warpwright.synthesis.division import with_cheap_division
 from warpwright.synthesis.emit.statistics import passes, statistics
 from warpwright.synthesis.ir import ops
@@ -13,6 +13,7 @@ from warpwright.synthesis.ir.expr import (
     Depth,
     Dot,
     Expr,
+    Load,
     Mix,
     Reduce,
     Scan,
@@ -25,6 +26,7 @@ from warpwright.synthesis.ir.rewrite import Rewriter
 
 SMALLEST_TILE = 16
 WIDEST_HEAD = 256
+MOST_IN_PATCH = 3
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,18 @@ class ProductAxes:
     right: Var
     depth: tuple[Var, ...]
     """The last of them is tiled."""
+    patch: tuple[Var, ...] = ()
+    """Axes that share one side of the tile, as an image's do. The last is `left` or `right`."""
 
     @property
     def batch(self) -> list[Var]:
-        return [axis for axis in self.nest.axes if axis not in (self.left, self.right)]
+        return [axis for axis in self.nest.axes if axis not in (self.left, self.right, *self.patch)]
+
+    def along(self, side: Var) -> tuple[Var, ...]:
+        return self.patch if side in self.patch else (side,)
+
+    def length(self, side: Var) -> Poly:
+        return product(axis.extent for axis in self.along(side))
 
     @property
     def dots(self) -> list[Dot]:
@@ -49,15 +59,18 @@ class ProductAxes:
         parts: dict[Expr, Expr] = {dot: replace(dot, args=dot.args[::-1]) for dot in self.dots}
         rewriter = Rewriter(parts=parts)
         stores = tuple(store.rewritten(rewriter) for store in self.nest.stores)
-        return ProductAxes(Nest(self.nest.axes, stores), self.right, self.left, self.depth)
+        return replace(self, nest=Nest(self.nest.axes, stores), left=self.right, right=self.left)
 
 
-def product_axes(stage: Stage) -> ProductAxes:
-    """Raises `Unsupported` unless all of the stage's products fit one tile and one loop."""
+def product_axes(stage: Stage, patches: bool = False) -> ProductAxes:
+    """Raises `Unsupported` unless all of the stage's products fit one tile and one loop.
+
+    With `patches`, axes stay apart where an operand is a box of memory only in terms of them.
+    """
     nest = Nest.of(stage)
     if len(nest.of_kind(Depth)) != 1 or find(Scan, nest.values):
         raise Unsupported("the products differ in depth")
-    nest = _with_tiled_depth(nest.refined())
+    nest = _with_tiled_depth(nest.refined(padding=stage.is_pointwise))
     sides = {
         tuple(_only_in(nest, a, b) for a, b in (pair, pair[::-1]))
         for d in find(Dot, nest.values)
@@ -69,11 +82,14 @@ def product_axes(stage: Stage) -> ProductAxes:
     columns = tuple(nest.of_kind(Column))
     if not reached >= {*nest.of_kind(Var)} or (columns and columns not in left_and_right):
         raise Unsupported("a product would be computed more than once")
-    nest, left = nest.merged(left_and_right[0])
-    nest, right = nest.merged(left_and_right[1])
+    patch = next((s[-MOST_IN_PATCH:] for s in left_and_right if patches and _is_box(nest, s)), ())
+    ends = []
+    for side in left_and_right:
+        nest, end = nest.merged(side[-1:] if side[-1] in patch else side)
+        ends.append(end)
     depth = tuple(nest.of_kind(Depth))
     nest = with_cheap_division(Nest(tuple(a for a in nest.axes if a not in depth), nest.stores))
-    axes = ProductAxes(nest, left, right, depth)
+    axes = ProductAxes(nest, ends[0], ends[1], depth, patch)
     return _for_one_pass(axes) if columns else axes
 
 
@@ -82,9 +98,22 @@ def _with_tiled_depth(nest: Nest) -> Nest:
     lengths = [axis.extent.constant or SMALLEST_TILE for axis in depth]
     if len(depth) > 1 and lengths[-1] <= 2 * MOST_PIECES and lengths[-2] >= SMALLEST_TILE:
         return nest.peeled(depth[-1], ONE)
-    if lengths[-1] < SMALLEST_TILE:
+    if lengths[-1] <= SMALLEST_TILE // 2:
         return nest.merged(depth)[0]
     return nest
+
+
+def _is_box(nest: Nest, side: tuple[Var, ...]) -> bool:
+    def linear(operands: Nest) -> bool:
+        found = [arg for dot in find(Dot, operands.values) for arg in dot.args]
+        return all(
+            isinstance(arg, Load)
+            and not arg.margins
+            and not any(isinstance(atom, Floor) and not atom.is_size for atom in arg.offset.atoms())
+            for arg in found
+        )
+
+    return linear(nest) and not linear(nest.merged(side)[0])
 
 
 def _only_in(nest: Nest, operand: Expr, other: Expr) -> tuple[Var, ...]:

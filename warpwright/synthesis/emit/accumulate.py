@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from warpwright.analysis.dtypes import itemsize
-from warpwright.analysis.sizes import Var
+from warpwright.analysis.sizes import Poly, Var, product
 from warpwright.contract.candidate import Point
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Knob, Setting, Sizes
 from warpwright.synthesis.emit.operands import Operands, Span
-from warpwright.synthesis.emit.tiling import digits, power_of_two, powers
+from warpwright.synthesis.emit.tiling import digits, power_of_two, powers, waste
 from warpwright.synthesis.ir.expr import Expr
 from warpwright.synthesis.shapes import SMALLEST_TILE, ProductAxes
 
@@ -21,6 +21,7 @@ TILES = (
     (128, 128, 4, 4),
     (128, 128, 8, 4),
     (256, 128, 8, 4),
+    (64, 256, 4, 4),
     (64, 128, 4, 4),
     (128, 64, 4, 4),
     (64, 64, 4, 5),
@@ -29,8 +30,8 @@ TILES = (
 """Rows, columns, warps and stages to start tuning from."""
 
 
-def block_choices(axis: Var, setting: Setting, most: int = 256) -> list[Knob]:
-    longest = max(axis.extent.at(sizes) for sizes in setting.cells.values())
+def block_choices(extent: Poly, setting: Setting, most: int = 256) -> list[Knob]:
+    longest = max(extent.at(sizes) for sizes in setting.cells.values())
     return powers(SMALLEST_TILE, min(most, max(SMALLEST_TILE, power_of_two(longest))))
 
 
@@ -38,8 +39,8 @@ def overhangs(axis: Var, blocks: Sequence[Knob]) -> bool:
     return not axis.extent.constant or axis.extent.constant % max(blocks) != 0
 
 
-def fitted(block: int, axis: Var, sizes: Sizes) -> int:
-    return max(SMALLEST_TILE, min(block, power_of_two(axis.extent.at(sizes))))
+def fitted(block: int, extent: Poly, sizes: Sizes) -> int:
+    return max(SMALLEST_TILE, min(block, power_of_two(extent.at(sizes))))
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Accumulator:
             len(self.axes.depth) == 1 and (self.tiled.extent.constant or 2 * SHALLOW) <= SHALLOW
         )
         whole = max(SMALLEST_TILE, power_of_two(self.tiled.extent.constant or 0))
-        self.blocks = [whole] if self.shallow else block_choices(self.tiled, self.setting)
+        self.blocks = [whole] if self.shallow else block_choices(self.tiled.extent, self.setting)
         self.held: dict[Expr, str] = {}
 
     def space(self) -> dict[str, list[Knob]]:
@@ -69,34 +70,39 @@ class Accumulator:
 
         `spare` is the shared memory that the epilogue needs for each element of the tile.
         """
-        axes, size, device = self.axes, itemsize(self.dtype), self.setting.device
-        lefts, rights = ({pair[side] for dot in self.dots for pair in dot.pairs} for side in (0, 1))
+        axes, device = self.axes, self.setting.device
         emulated = self.dtype == "float32" and not self.tf32
         options = []
         for rows, columns, warps, stages in TILES:
-            rows, columns = fitted(rows, axes.left, sizes), fitted(columns, axes.right, sizes)
+            rows = fitted(rows, axes.length(axes.left), sizes)
+            columns = fitted(columns, axes.length(axes.right), sizes)
             while rows * columns * len(self.dots) * (1 + emulated) > warps * 4096:
                 rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
-            depth = max(self.blocks) if self.shallow else min(128 // size, max(self.blocks))
-            stage = (rows * len(lefts) + columns * len(rights)) * depth * size
+            point: Point = dict(zip(names, (rows, columns), strict=True))
+            point |= {} if self.shallow else {"BLOCK_K": self._depth(sizes)}
+            stage = self.stage_bytes(rows, columns, point)
             room = device.shared_bytes_per_block - rows * columns * spare - stage * emulated - 2048
             stages = max(1, min(stages if device.backend == "cuda" else 2, room // stage))
-            point: Point = dict(zip(names, (rows, columns), strict=True))
-            point |= {} if self.shallow else {"BLOCK_K": depth}
-            options.append(
-                point
-                | {
-                    "num_warps": warps if rows * columns > 4096 else min(warps, 4),
-                    "num_stages": stages,
-                }
-            )
+            warps = warps if rows * columns * len(self.dots) > 4096 else min(warps, 4)
+            options.append(point | {"num_warps": warps, "num_stages": stages})
         yield from sorted(options, key=lambda point: self._idle(point, sizes, names))
 
+    def stage_bytes(self, rows: int, columns: int, point: Point) -> int:
+        """The shared memory that one step's operands take."""
+        lefts, rights = ({pair[side] for dot in self.dots for pair in dot.pairs} for side in (0, 1))
+        depth = int(point.get("BLOCK_K", self.blocks[0]))
+        return (rows * len(lefts) + columns * len(rights)) * depth * itemsize(self.dtype)
+
+    def _depth(self, sizes: Sizes) -> int:
+        """A cache line of each row, or less where that would be much padding."""
+        extent = self.tiled.extent.at(sizes)
+        usable = [n for n in self.blocks if n * itemsize(self.dtype) <= 128] or self.blocks[:1]
+        return min(reversed(usable), key=lambda block: max(waste(extent, block), 1.15))
+
     def _idle(self, point: Point, sizes: Sizes, names: Sequence[str]) -> bool:
-        tiles = 1
-        blocks = dict(zip((self.axes.left, self.axes.right), names, strict=True))
-        for axis in self.axes.nest.axes:
-            tiles *= -(-axis.extent.at(sizes) // int(point.get(blocks.get(axis, ""), 1)))
+        tiles = product(axis.extent for axis in self.axes.batch).at(sizes)
+        for side, name in zip((self.axes.left, self.axes.right), names, strict=True):
+            tiles *= -(-self.axes.length(side).at(sizes) // int(point[name]))
         return tiles < self.setting.multiprocessors
 
     def is_described(self, left: Span, right: Span) -> bool:
@@ -114,8 +120,8 @@ class Accumulator:
         for operand in (a for dot in self.dots for a, _ in dot.pairs) if self.shallow else ():
             self.held[operand] = self.operands.tile(body, operand, (left, depth), self.dtype, depth)
 
-    def write(self, body: Body, left: Span, right: Span) -> None:
-        """Compute every product over one tile."""
+    def write(self, body: Body, left: Span, right: Span, needed: str = "") -> None:
+        """Compute every product over one tile, or leave it zero unless the test `needed` holds."""
         zeros = f"tl.zeros([{left.block}, {right.block}], tl.float32)"
         sums = [body.let("product", zeros) for _ in self.dots]
         if self.shallow:
@@ -123,7 +129,11 @@ class Accumulator:
         else:
             counts = [text.size(axis.extent) for axis in self.axes.depth[:-1]]
             counts.append(text.blocks(self.tiled.extent, "BLOCK_K"))
-            with body.block(f"for k_step in range({' * '.join(map(text.grouped, counts))})"):
+            steps = " * ".join(map(text.grouped, counts))
+            if needed:
+                body.comment("A tile that is masked throughout is not multiplied.")
+                steps = body.let("k_steps", f"tl.where({needed}, {steps}, 0)")
+            with body.block(f"for k_step in range({steps})"):
                 *outer, inner = digits(body, "k_step", counts)
                 for axis, number in zip(self.axes.depth, outer, strict=False):
                     body.known[axis] = body.let("k_outer", number)

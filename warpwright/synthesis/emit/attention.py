@@ -69,8 +69,8 @@ class _Attention:
         self.heads = text.size(product(axis.extent for axis in axes.batch))
         self.ranges = KeyRanges(axes, self.gate, self.score)
         self.launch.space = {
-            "BLOCK_M": block_choices(axes.query, setting),
-            "BLOCK_N": block_choices(axes.key, setting),
+            "BLOCK_M": block_choices(axes.query.extent, setting),
+            "BLOCK_N": block_choices(axes.key.extent, setting),
             "num_warps": setting.warps[:5],
             "num_stages": [1, 2, 3, 4, 5],
             **({"PARTS": powers(1, MOST_PARTS)} if split else {}),
@@ -196,11 +196,12 @@ class _Attention:
 
     def _points(self, sizes: Sizes) -> list[Point]:
         axes, device, size = self.axes, self.setting.device, itemsize(self.dtype)
-        depth, width = (fitted(WIDEST_HEAD, axis, sizes) for axis in (axes.depth, axes.width))
+        depth, width = (fitted(WIDEST_HEAD, a.extent, sizes) for a in (axes.depth, axes.width))
         heads = product(axis.extent for axis in axes.batch).at(sizes)
         points: list[Point] = []
         for queries, keys, warps, stages in TILES:
-            queries, keys = fitted(queries, axes.query, sizes), fitted(keys, axes.key, sizes)
+            queries = fitted(queries, axes.query.extent, sizes)
+            keys = fitted(keys, axes.key.extent, sizes)
             room = device.shared_bytes_per_block - 2048
             while (
                 keys > SMALLEST_TILE

@@ -60,6 +60,7 @@ _CALLS = {
 _IN_DOUBLE = {"exact_div": "libdevice.div_rn"} | {
     name: f"libdevice.{name}" for name in ["tanh", "expm1", "log1p", "pow", "rsqrt"]
 }
+_IN_DOUBLE["sigmoid"] = "tl.sigmoid"
 _NOUNS = {
     **{"add": "summed", "sub": "shifted", "mul": "scaled", "div": "ratio", "quotient": "ratio"},
     **{"exact_div": "ratio", "where": "chosen", "rsqrt": "inverse_root", "sqrt": "root"},
@@ -192,7 +193,7 @@ class Body:
         """Every value is computed before the first is stored, so a store may overwrite an input."""
         stores = list(stores)
         for store, source in [(store, self.converted(store)) for store in stores]:
-            tests = filter(None, [self.mask(variables_of(store.offset)), condition])
+            tests = filter(None, [self.mask(variables_of(store.offset), store.margins), condition])
             mask = " & ".join(tests)
             address = self.address(store.buffer, store.offset)
             self.line(f"tl.store({address}, {source}{f', mask={mask}' if mask else ''})")

@@ -100,13 +100,13 @@ def _to_live(value: Expr, dead: float) -> list[Poly]:
     if choice := ops.operands(value, "where"):
         condition, yes, no = choice
         if yes == const(dead):
-            return [*_implied(condition, False), *_to_live(no, dead)]
+            return [*implied(condition, False), *_to_live(no, dead)]
         if no == const(dead):
-            return [*_implied(condition, True), *_to_live(yes, dead)]
+            return [*implied(condition, True), *_to_live(yes, dead)]
     if ops.rounding_of(value):
         return _to_live(value.args[0], dead)
     if dead == 0 and (source := ops.operands(value, "cast")) and source[0].dtype == "bool":
-        return _implied(source[0], True)
+        return implied(source[0], True)
     factors = ops.operands(value, "mul")
     if factors and isinstance(factors[1], Const) and factors[1].value > 0:
         return _to_live(factors[0], dead)
@@ -114,10 +114,11 @@ def _to_live(value: Expr, dead: float) -> list[Poly]:
     return [margin for part in absorbing for margin in _to_live(part, dead)]
 
 
-def _implied(condition: Expr, truth: bool) -> list[Poly]:
+def implied(condition: Expr, truth: bool) -> list[Poly]:
+    """Margins that hold wherever the condition has this value."""
     if isinstance(condition, Holds):
         return [condition.margin if truth else -condition.margin - 1]
     if negated := ops.operands(condition, "not"):
-        return _implied(negated[0], not truth)
+        return implied(negated[0], not truth)
     parts = ops.operands(condition, "and" if truth else "or")
-    return [margin for part in parts for margin in _implied(part, truth)]
+    return [margin for part in parts for margin in implied(part, truth)]

@@ -1,45 +1,48 @@
 """The schedule of matrix products with an element-wise epilogue."""
 
 from dataclasses import replace
+from math import prod
 
 from warpwright.analysis.dtypes import itemsize
+from warpwright.analysis.sizes import Poly, Symbol, Var, nonnegative, total
+from warpwright.contract.candidate import Point
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.accumulate import Accumulator, block_choices, overhangs
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Launch, Setting
+from warpwright.synthesis.emit.key_ranges import implied
 from warpwright.synthesis.emit.operands import Operands, Span, define_batch
-from warpwright.synthesis.emit.tiling import digits, is_wide
+from warpwright.synthesis.emit.tiling import digits, is_wide, waste
+from warpwright.synthesis.ir import ops
+from warpwright.synthesis.ir.expr import Dot, find, variables_of
 from warpwright.synthesis.ir.program import Stage
-from warpwright.synthesis.shapes import ProductAxes, product_axes
+from warpwright.synthesis.shapes import SMALLEST_TILE, ProductAxes, product_axes
 
 BAND = 8
 BLOCKS = ("BLOCK_M", "BLOCK_N")
 WORTH_DESCRIBING = 2**31
 """Descriptors cost the host microseconds, which a product of fewer multiplications won't repay."""
+INSTRUCTION_ROWS = 64
+"""Hopper's instruction needs this many rows, but takes from 8 to 256 columns."""
+PATCH_WIDTH = 32
+MOST_WAVES = 4
 
 
 def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
-    axes = product_axes(stage)
-    if axes.left.extent.at(setting.sizes) < 64 <= axes.right.extent.at(setting.sizes):
-        axes = axes.swapped()  # Hopper's instruction needs 64 rows but takes as few as 8 columns
+    described = is_large(stage, product_axes(stage), setting) and "tma" in setting.device.features
+    axes = _oriented(product_axes(stage, patches=described), setting)
     launch = Launch(name)
-    operands = Operands(launch, setting, described=is_large(stage, axes, setting))
+    operands = Operands(launch, setting, described)
     accumulator = Accumulator(axes, operands, setting)
-    sides = (axes.left, axes.right)
-    launch.space = {b: block_choices(a, setting) for b, a in zip(BLOCKS, sides, strict=True)}
+    spans = [_span(axes, side, launch, setting) for side in (0, 1)]
     launch.space |= accumulator.space()
-    spans = [
-        Span(axis, word, "0", block, overhangs(axis, launch.space[block]), laid=side)
-        for side, (axis, word, block) in enumerate(zip(sides, ("row", "col"), BLOCKS, strict=True))
-    ]
 
     body = Body(axes.nest.stores, [*setting.sizes, "k_step", "tile"], is_wide(axes.nest))
-    counts = [
-        body.let(f"{span.name}_tiles", text.blocks(span.axis.extent, span.block)) for span in spans
-    ]
+    counts = [body.let(f"{span.name}_tiles", " * ".join(_counts(span))) for span in spans]
     batch = [text.grouped(text.size(axis.extent)) for axis in axes.batch]
-    grid = " * ".join([*batch, *(text.blocks(s.axis.extent, f"<{s.block}>") for s in spans)])
-    if accumulator.is_described(*spans):
+    grid = " * ".join([*batch, *(count for span in spans for count in _counts(span, launch))])
+    margins = _needed_where(axes)
+    if persistent := accumulator.is_described(*spans) and not margins:
         # The epilogue counts tiles by itself, so that the next tile's loads can overlap it.
         body.let("finished", "tl.program_id(0) - tl.num_programs(0)")
         tiles = " * ".join([*batch, *counts])
@@ -51,31 +54,68 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
             located = _located(body, axes, spans, counts, "finished")
             for store in axes.nest.stores:
                 operands.store(body, store, located)
-        launch.space["WAVES"] = [1, 2, 3]
+        launch.space["WAVES"] = list(range(1, MOST_WAVES + 1))
         grid = f"min({grid}, {setting.multiprocessors} * <WAVES>)"
     else:
-        located = _located(body, axes, spans, counts, "tl.program_id(0)")
-        accumulator.write(body, *located)
+        left, right = _located(body, axes, spans, counts, "tl.program_id(0)")
+        tests = [f"({body.index(_greatest(margin, left, right))} >= 0)" for margin in margins]
+        accumulator.write(body, left, right, needed=" & ".join(tests))
         body.store(axes.nest.stores)
 
-    spare = sum(itemsize(store.buffer.dtype) for store in axes.nest.stores) * (
-        "WAVES" in launch.space
-    )
+    spare = sum(itemsize(store.buffer.dtype) for store in axes.nest.stores) * persistent
     for label, sizes in setting.cells.items():
-        launch.starts[label] = list(accumulator.points(sizes, BLOCKS, spare))
-        for point in launch.starts[label] if "WAVES" in launch.space else ():
-            point["WAVES"] = 1 if int(point["BLOCK_M"]) * int(point["BLOCK_N"]) >= 128 * 128 else 2
-    launch.add(
-        body, "Each tile of the product goes through its epilogue on chip.", grid, setting.sizes
-    )
+        points = launch.starts[label] = list(accumulator.points(sizes, BLOCKS, spare))
+        for point in points:
+            point |= {block: max(int(point[block]), launch.space[block][0]) for block in BLOCKS}
+            point |= {"WAVES": _waves(accumulator, point, spare)} if persistent else {}
+    summary = "Each tile of the product goes through its epilogue on chip."
+    launch.add(body, summary, grid, setting.sizes)
     return launch
 
 
 def is_large(stage: Stage, axes: ProductAxes, setting: Setting) -> bool:
-    work = (stage.rows * stage.columns).at(setting.sizes)
-    for axis in axes.depth:
-        work *= axis.extent.at(setting.sizes)
-    return work >= WORTH_DESCRIBING
+    work = (stage.rows * stage.columns).at(setting.sizes) * len(axes.dots)
+    return work * prod(axis.extent.at(setting.sizes) for axis in axes.depth) >= WORTH_DESCRIBING
+
+
+def _oriented(axes: ProductAxes, setting: Setting) -> ProductAxes:
+    """A side that one instruction's rows cover exactly takes them; a shorter one its columns."""
+    left, right = (axes.length(side).at(setting.sizes) for side in (axes.left, axes.right))
+    narrow = right <= INSTRUCTION_ROWS < 2 * right and axes.left in axes.patch
+    return axes.swapped() if narrow or left < INSTRUCTION_ROWS <= right else axes
+
+
+def _span(axes: ProductAxes, side: int, launch: Launch, setting: Setting) -> Span:
+    """One side of the tile. Its block becomes a knob."""
+    axis, word, block = (axes.left, axes.right)[side], ("row", "col")[side], BLOCKS[side]
+    choices = launch.space[block] = block_choices(axes.length(axis), setting)
+    span = Span(axis, word, "0", block, overhangs(axis, choices), laid=side)
+    if axis not in axes.patch:
+        return span
+    outer, *inner = axes.patch
+    pieces: list[Span] = []
+    fixed = 1
+    for piece, letter in zip(reversed(inner), "xy", strict=False):
+        extent = piece.extent.at(setting.sizes)
+        lengths = [n for n in (32, 16, 8, 4, 2, 1) if n * fixed <= min(PATCH_WIDTH, choices[-1])]
+        wide = [n for n in lengths if n * fixed >= SMALLEST_TILE // 2] or lengths
+        length = min(wide, key=lambda n: max(waste(extent, n), 1.1))
+        pieces.insert(0, Span(piece, letter, "0", str(length), overhangs(piece, [length])))
+        fixed *= length
+    launch.space[block] = [choice for choice in choices if choice >= fixed]
+    launch.derived["PATCH_HEIGHT"] = f"<{block}> // {fixed}"
+    masked = overhangs(outer, [choices[-1] // fixed])
+    return replace(
+        span, patch=(Span(outer, "xyz"[len(inner)], "0", "PATCH_HEIGHT", masked), *pieces)
+    )
+
+
+def _counts(span: Span, launch: Launch | None = None) -> list[str]:
+    """How many tiles cover each of a span's axes: on the host, if there is a launch."""
+    return [
+        text.blocks(p.axis.extent, launch.on_host(p.block) if launch else p.block, bool(launch))
+        for p in span.pieces
+    ]
 
 
 def _located(
@@ -86,10 +126,50 @@ def _located(
     define_batch(body, axes.batch, batch)
     tiles = [body.name(f"{span.name}_tile") for span in spans]
     body.line(f"{', '.join(tiles)} = _in_bands({inside}, {', '.join(counts)}, {BAND})")
-    located = [
-        replace(span, start=body.let(f"first_{span.name}", f"{tile} * {span.block}"))
-        for span, tile in zip(spans, tiles, strict=True)
-    ]
+    located = []
+    for span, tile in zip(spans, tiles, strict=True):
+        pieces = tuple(
+            replace(piece, start=body.let(f"first_{piece.name}", f"{place} * {piece.block}"))
+            for piece, place in zip(span.pieces, digits(body, tile, _counts(span)), strict=True)
+        )
+        located.append(replace(span, patch=pieces) if span.patch else pieces[0])
     for side, span in enumerate(located):
         span.define(body, side)
     return located
+
+
+def _needed_where(axes: ProductAxes) -> list[Poly]:
+    """Margins on the row and column outside which no result depends on the product."""
+    (value, *others), sides = axes.nest.values, {axes.left, axes.right}
+    uses = [bool(find(Dot, [arg])) for arg in ops.operands(value, "where")]
+    if others or axes.patch or uses not in ([False, True, False], [False, False, True]):
+        return []
+    return [
+        margin
+        for margin in implied(value.args[0], truth=uses[1])
+        if margin.strides.keys() <= {(), *((side,) for side in sides)}
+        and variables_of(margin)
+        and all(margin.stride(side).constant is not None for side in sides)
+    ]
+
+
+def _greatest(margin: Poly, *spans: Span) -> Poly:
+    """A margin at the tile's corner where it is greatest."""
+    corner: dict[Var, Poly] = {
+        s.axis: Symbol(s.start).poly
+        + (Symbol(s.block).poly - 1) * nonnegative(margin.stride(s.axis))
+        for s in spans
+    }
+    return margin + total(margin.stride(axis) * (at - axis.poly) for axis, at in corner.items())
+
+
+def _waves(accumulator: Accumulator, point: Point, spare: int) -> int:
+    """How many programs fit a multiprocessor. One's epilogue then overlaps another's products."""
+    rows, columns = (int(point[block]) for block in BLOCKS)
+    shared = accumulator.stage_bytes(rows, columns, point) * int(point["num_stages"])
+    by_memory = accumulator.setting.device.shared_bytes_per_block // (
+        shared + rows * columns * spare
+    )
+    threads = int(point["num_warps"]) * accumulator.setting.device.wave_size
+    by_registers = 2**16 // (rows * columns * len(accumulator.dots) + 96 * threads)
+    return max(1, min(by_memory, by_registers, MOST_WAVES))

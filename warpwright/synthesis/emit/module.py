@@ -17,9 +17,9 @@ from warpwright.synthesis.emit.helpers import helpers_used_by, host_helpers_used
 from warpwright.synthesis.emit.host import Host
 from warpwright.synthesis.emit.kernel import Knob, Launch
 from warpwright.synthesis.emit.layout import WIDTH, wrapped
-from warpwright.synthesis.emit.operands import ALIGNMENT
 from warpwright.synthesis.emit.reference import embedded_reference
 from warpwright.synthesis.emit.text import listed
+from warpwright.synthesis.ir.expr import ALIGNMENT
 from warpwright.synthesis.ir.program import Call, Program
 from warpwright.tools.source.statements import write
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import gcd
 
 from warpwright.analysis.dtypes import itemsize
-from warpwright.analysis.sizes import ZERO, Poly, Var, nonnegative
+from warpwright.analysis.sizes import Poly, Var, exact_quotient, nonnegative, poly, total
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Launch, Setting
 from warpwright.synthesis.emit.text import grouped, tl_type
-from warpwright.synthesis.ir.expr import Buffer, Expr, Load, variables_of
+from warpwright.synthesis.emit.tiling import digits
+from warpwright.synthesis.ir.expr import ALIGNMENT, Buffer, Expr, Load, variables_of
 from warpwright.synthesis.ir.ops import rounding_of
 from warpwright.synthesis.ir.program import Store
 from warpwright.synthesis.ir.rewrite import Rewriter
 
-ALIGNMENT = 16
-"""A descriptor's base and strides are multiples of this many bytes."""
-MOST_DESCRIBED = 5
 _ORIENTED = ("[:, None]", "[None, :]")
 
 
@@ -33,10 +32,23 @@ class Span:
     masked: bool
     laid: int | None = None
     """The side of a tile along which the kernel has already defined this axis, if any."""
+    patch: tuple[Span, ...] = ()
+    """Where several axes share the span: theirs, outermost first, and `axis` is the last."""
+
+    @property
+    def pieces(self) -> tuple[Span, ...]:
+        return self.patch or (self,)
 
     def define(self, body: Body, side: int, axis: Var | None = None) -> None:
-        axis = axis or self.axis
         vector = f"tl.arange(0, {self.block}){_ORIENTED[side]}"
+        if not self.patch:
+            self._define_as(body, axis or self.axis, vector)
+            return
+        numbers = digits(body, body.let("pixel", vector), [piece.block for piece in self.patch])
+        for piece, number in zip(self.patch, numbers, strict=True):
+            piece._define_as(body, piece.axis, grouped(number))
+
+    def _define_as(self, body: Body, axis: Var, vector: str) -> None:
         vector += ".to(tl.int64)" * (body.wide and not self.axis.extent.constant)
         name = body.let(self.name, vector if self.start == "0" else f"{self.start} + {vector}")
         body.known[axis] = name
@@ -111,45 +123,45 @@ class Operands:
     def store(self, body: Body, store: Store, spans: Sequence[Span]) -> None:
         """Write a tile, through a descriptor if its last side is contiguous."""
         order = self._order(store.buffer, store.offset, spans)
-        sides = [span.axis for span in spans]
-        if (
-            order[-2:] != sides
-            or not store.value.variables >= {*sides}
-            or store.buffer.dtype == "bool"
-        ):
+        whole = store.value.variables >= {span.axis for span in spans} and not store.margins
+        if order != list(spans) or not whole or store.buffer.dtype == "bool":
             body.store([store])
             return
         source = body.converted(store)
-        name, corner, blocks = self._descriptor(body, store.buffer, store.offset, order, spans)
-        reshaped = f"{grouped(source)}.reshape({', '.join(blocks)})" if len(order) > 2 else source
+        name, corner, blocks = self._descriptor(body, store.buffer, store.offset, order)
+        reshaped = f"{grouped(source)}.reshape({', '.join(blocks)})" if len(blocks) > 2 else source
         body.line(f"{name}.store([{corner}], {reshaped})")
 
-    def _order(self, buffer: Buffer, offset: Poly, spans: Sequence[Span]) -> list[Var]:
-        """The axes of a descriptor for this access, the contiguous one last, if it has one."""
-        axes = sorted(variables_of(offset))
-        tiled = sorted((span.axis for span in spans), key=lambda axis: offset.stride(axis) == 1)
-        linear = set(offset.strides) <= {(), *((axis,) for axis in axes)}
-        if not (self._described and linear and {*axes} >= {*tiled} and len(axes) <= MOST_DESCRIBED):
-            return []
-        order = [*(axis for axis in axes if axis not in tiled), *tiled]
-        steps = [offset.strides.get((), ZERO), *(offset.stride(axis) for axis in order[:-1])]
+    def _order(self, buffer: Buffer, offset: Poly, spans: Sequence[Span]) -> list[Span]:
+        """The spans in a descriptor's order, the contiguous one last, if the access can have one."""
+        order = sorted(spans, key=lambda span: offset.stride(span.axis) == 1)
+        tiled = [piece.axis for span in order for piece in span.pieces]
+        elsewhere = _without(offset, tiled)
+        steps = [*elsewhere.strides.values(), *(offset.stride(axis) for axis in tiled[:-1])]
         size = itemsize(buffer.dtype)
         aligned = all(k * size % ALIGNMENT == 0 for step in steps for k in step.terms.values())
-        usable = aligned and all(map(nonnegative, steps)) and offset.stride(order[-1]) == 1
-        return order if usable else []
+        boxed = variables_of(offset) >= {*tiled} and not variables_of(elsewhere) & {*tiled}
+        forward = all(map(nonnegative, steps)) and offset.stride(tiled[-1]) == 1
+        return order if self._described and aligned and boxed and forward else []
 
     def _descriptor(
-        self, body: Body, buffer: Buffer, offset: Poly, order: Sequence[Var], spans: Sequence[Span]
+        self, body: Body, buffer: Buffer, offset: Poly, order: Sequence[Span]
     ) -> tuple[str, str, list[str]]:
         """Its name in the kernel, the tile's corner and the tile's shape."""
-        by_axis: Mapping[Var, Span] = {span.axis: span for span in spans}
-        blocks = [by_axis[axis].block if axis in by_axis else "1" for axis in order]
-        start = offset.strides.get((), ZERO)
-        base = buffer.name if start == 0 else f"{buffer.name}.view(-1)[{text.size(start)}:]"
-        shape = ", ".join(text.size(axis.extent) for axis in order)
-        strides = ", ".join(text.size(offset.stride(axis)) for axis in order)
-        tile = ", ".join(map(self._launch.on_host, blocks))
-        source = f"TensorDescriptor({base}, [{shape}], [{strides}], [{tile}])"
+        pieces = [piece for span in order for piece in span.pieces]
+        sides = [(p.axis.extent, offset.stride(p.axis), p.start, p.block) for p in pieces]
+        if (elsewhere := _without(offset, [piece.axis for piece in pieces])) != 0:
+            # One more side, one element thick, stands for all that chooses among the matrices.
+            step = _common_step(elsewhere)
+            place = body.index(elsewhere // step)
+            sides.insert(0, ((buffer.numel + step - 1) // step, step, place, "1"))
+        extents, strides, places, blocks = zip(*sides, strict=True)
+        lists = (
+            map(text.size, extents),
+            map(text.size, strides),
+            map(self._launch.on_host, blocks),
+        )
+        source = f"TensorDescriptor({buffer.name}, [{'], ['.join(map(', '.join, lists))}])"
         known = self._launch.descriptors
         name = next((name for name, other in known.items() if other == source), "")
         if not name:
@@ -157,13 +169,23 @@ class Operands:
             name = f"{buffer.name}_tiles{twins + 1 if twins else ''}"
             known[name] = source
             self._launch.aligned.add(buffer)
-        places = [by_axis[axis].start if axis in by_axis else body.known[axis] for axis in order]
-        narrow = [p if p == "0" or not body.wide else f"tl.cast({p}, tl.int32)" for p in places]
-        return name, ", ".join(narrow), blocks
+        narrow = [p if p.isdigit() or not body.wide else f"tl.cast({p}, tl.int32)" for p in places]
+        return name, ", ".join(narrow), list(blocks)
 
     def _through_descriptor(self, body: Body, value: Load, spans: Sequence[Span]) -> str:
         order = self._order(value.buffer, value.offset, spans)
-        name, corner, blocks = self._descriptor(body, value.buffer, value.offset, order, spans)
+        name, corner, blocks = self._descriptor(body, value.buffer, value.offset, order)
         source = f"{name}.load([{corner}])"
-        source += f".reshape({', '.join(blocks[-2:])})" * (len(order) > 2)
-        return body.let(f"{value.buffer.name}_tile", source + ".T" * (order[-1] != spans[-1].axis))
+        source += f".reshape({order[0].block}, {order[1].block})" * (len(blocks) > 2)
+        return body.let(f"{value.buffer.name}_tile", source + ".T" * (order[-1] != spans[-1]))
+
+
+def _without(offset: Poly, axes: Sequence[Var]) -> Poly:
+    return offset - total(offset.stride(axis) * axis.poly for axis in axes)
+
+
+def _common_step(offset: Poly) -> Poly:
+    """A size that divides every term: the least of its strides, or else a number."""
+    strides = list(offset.strides.values())
+    shared = (s for s in strides if all(exact_quotient(other, s) is not None for other in strides))
+    return next(shared, poly(gcd(*offset.terms.values())))

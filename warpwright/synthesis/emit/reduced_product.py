@@ -23,7 +23,7 @@ ENOUGH_ROWS = 128 * 4
 
 class _ProductTiling(Tiling):
     def choices(self, axis: Var) -> list[Knob]:
-        return block_choices(axis, self.setting)
+        return block_choices(axis.extent, self.setting)
 
     def launch(self, name: str, **knobs: list[Knob]) -> Launch:
         """A product's blocks are never resized: they are fitted to shared memory."""

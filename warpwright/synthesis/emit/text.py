@@ -35,9 +35,9 @@ def size(extent: Poly) -> str:
     return index(extent, lambda atom: atom.key)
 
 
-def blocks(extent: Poly, block: str) -> str:
+def blocks(extent: Poly, block: str, on_host: bool = False) -> str:
     """How many blocks cover an extent. A block in angle brackets is a knob, on the host."""
-    return f"{'_cdiv' if block.startswith('<') else 'tl.cdiv'}({size(extent)}, {block})"
+    return f"{'_cdiv' if on_host or block.startswith('<') else 'tl.cdiv'}({size(extent)}, {block})"
 
 
 def index(value: Poly, name: Callable[[Atom], str]) -> str:

@@ -8,7 +8,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import gcd
 
-from warpwright.analysis.sizes import Floor, Poly, Var, exact_quotient, nonnegative, poly, product
+from warpwright.analysis.sizes import (
+    ZERO,
+    Floor,
+    Poly,
+    Var,
+    exact_quotient,
+    magnitude,
+    nonnegative,
+    poly,
+    product,
+)
 from warpwright.synthesis.ir.expr import (
     Column,
     Depth,
@@ -25,7 +35,7 @@ from warpwright.synthesis.ir.expr import (
 )
 from warpwright.synthesis.ir.ops import COMBINE, fold
 from warpwright.synthesis.ir.program import Stage, Store, unflatten
-from warpwright.synthesis.ir.rewrite import Rewriter
+from warpwright.synthesis.ir.rewrite import Rewriter, guarded
 
 MOST_PIECES = 4
 """A concatenation of at most this many equal pieces is written out piece by piece."""
@@ -77,11 +87,18 @@ class Nest:
     def of_kind(self, kind: type[Var]) -> list[Var]:
         return [axis for axis in self.axes if type(axis) is kind]
 
-    def refined(self) -> "Nest":
+    def refined(self, padding: bool = False) -> "Nest":
+        """With `padding`, an axis that a product reads in uneven steps is padded to whole ones."""
         nest = self
-        while cut := next(nest._cuts(), None):
-            nest, _ = nest.split(*cut)
-        return nest
+        while True:
+            cut = max(nest._cuts(), key=lambda cut: magnitude(cut[1]), default=None)
+            uneven = next(nest._uneven_steps(), None) if padding else None
+            if uneven and not (cut and magnitude(cut[1]) > magnitude(uneven[1])):
+                nest = nest._padded(*uneven)
+            elif cut:
+                nest, _ = nest.split(*cut)
+            else:
+                return nest
 
     def unrolled(self, columns: bool = False) -> "Nest":
         """With each short choice between pieces, such as a concatenation, decided beforehand."""
@@ -127,6 +144,28 @@ class Nest:
                 inner = exact_quotient(quotient.denominator, _size(quotient.numerator.stride(axis)))
                 if axis not in scanned and inner is not None and _divides(inner, axis.extent):
                     yield axis, inner
+
+    def _uneven_steps(self) -> Iterator[tuple[Var, Poly, Poly]]:
+        """Axes that a product's operand reads as `(axis + shift) // step`, with those two."""
+        for operand in find(Load, find(Dot, self.values)):
+            for quotient in sorted(a for a in operand.offset.atoms() if isinstance(a, Floor)):
+                step, shift = quotient.denominator, quotient.numerator.strides.get((), ZERO)
+                for axis in self.of_kind(Var):
+                    uneven = shift != 0 or exact_quotient(axis.extent, step) is None
+                    if quotient.numerator == axis.poly + shift and step.constant and uneven:
+                        yield axis, step, shift
+
+    def _padded(self, axis: Var, step: Poly, shift: Poly) -> "Nest":
+        whole = Var(axis.name, (axis.extent + shift + step - 1) // step * step)
+        index = whole.poly - shift
+        margins = [m for m in (index, axis.extent - 1 - index) if not nonnegative(m)]
+        nest = self.substituted({axis: index}, tuple(whole if a == axis else a for a in self.axes))
+        products = find(Dot, nest.values)
+        stores = tuple(
+            replace(s, value=guarded(s.value, margins, products), margins=(*s.margins, *margins))
+            for s in nest.stores
+        )
+        return Nest(nest.axes, stores).split(whole, step)[0]
 
     def _seams(self) -> Iterator[tuple[Var, Poly]]:
         nodes = list(walk(self.values))

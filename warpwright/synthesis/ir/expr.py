@@ -11,6 +11,9 @@ from typing import TypeVar
 from warpwright.analysis.dtypes import HALF, is_fp8, itemsize
 from warpwright.analysis.sizes import ZERO, Atom, Poly, Var, nonnegative, product
 
+ALIGNMENT = 16
+"""A vector load, and a tensor descriptor's base and strides, need multiples of this many bytes."""
+
 
 class Unsupported(Exception):
     """The generator has no rule for this; the caller takes another way."""

@@ -37,9 +37,12 @@ class Store:
     buffer: Buffer
     offset: Poly
     value: Expr
+    margins: tuple[Poly, ...] = ()
+    """It happens only where all of these are at least 0."""
 
     def rewritten(self, rewriter: Rewriter) -> Store:
-        return Store(self.buffer, rewriter.index(self.offset), rewriter(self.value))
+        margins = tuple(map(rewriter.index, self.margins))
+        return Store(self.buffer, rewriter.index(self.offset), rewriter(self.value), margins)
 
 
 @dataclass(frozen=True)

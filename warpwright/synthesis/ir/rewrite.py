@@ -1,6 +1,6 @@
 """Rebuilding expressions with other indices or other parts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from warpwright.analysis.sizes import Atom, Poly, Var, nonnegative
@@ -58,7 +58,7 @@ def select(margins: list[Poly], inside: Expr, outside: Expr) -> Expr:
     return ops.where(condition, inside, outside)
 
 
-def guarded(value: Expr, margins: list[Poly]) -> Expr:
+def guarded(value: Expr, margins: list[Poly], spared: Iterable[Expr] = ()) -> Expr:
     """`value` with each load that could leave its buffer masked off where a margin is negative."""
 
     def mask(node: Expr) -> Expr | None:
@@ -66,7 +66,7 @@ def guarded(value: Expr, margins: list[Poly]) -> Expr:
             return None
         return None if _inside(node) else load(node.buffer, node.offset, [*node.margins, *margins])
 
-    return Rewriter(swap=mask)(value)
+    return Rewriter(swap=mask, parts={part: part for part in spared})(value)
 
 
 def _inside(node: Load) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
 
-from warpwright.analysis.sizes import ONE, Poly, Var, poly, product
+from warpwright.analysis.sizes import ONE, Floor, Poly, Var, poly, product
 from warpwright.contract.contract import Tf32
 from warpwright.synthesis.ir.expr import (
     Buffer,
@@ -158,6 +158,7 @@ class Builder:
             return Tensor(kept, dtype, lambda at: add(extreme(at), shift(at)))
 
         self._finish_rows(tensor)
+        self._finish_convolution(tensor)
         buffer = self.buffer(name or f"row_{kind}", kept, dtype)
         row, column = running(Var("row", buffer.numel)), Column("col", product(folded))
         place = () if kind in COMBINE else (position(column.poly),)
@@ -195,6 +196,18 @@ class Builder:
         ):
             exact = Tensor(tensor.shape, element.dtype, tensor)
             tensor.become(Tensor.of(self.store(exact, "per_row")))
+
+    def _finish_convolution(self, tensor: Tensor) -> None:
+        """Pooling a convolution, or putting its phases in order, is best done in its epilogue."""
+        convolved = {
+            buffer
+            for step in self.steps
+            if isinstance(step, Stage) and step.origins == ("convolution",) and step.multiplies
+            for buffer in step.writes
+        }
+        loads = [x for x in find(Load, [tensor.sample()[1]]) if x.buffer in convolved]
+        if len(loads) > 1 or any(isinstance(a, Floor) for x in loads for a in x.offset.atoms()):
+            self.realise(tensor, "convolved")
 
 
 def _with_and_without(tensor: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor] | None:

@@ -1,12 +1,15 @@
 """Convolutions: tap by tap, as implicit matrix products, or left to the library."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from warpwright.analysis.sizes import ONE, Poly, product
+from warpwright.analysis.dtypes import itemsize
+from warpwright.analysis.sizes import ONE, Poly, poly, product
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Expr, const
+from warpwright.synthesis.ir.expr import ALIGNMENT, Expr, const
 from warpwright.synthesis.ir.program import unflatten
+from warpwright.synthesis.ir.rewrite import select
 from warpwright.synthesis.lowering.builder import Builder, lowers
 from warpwright.synthesis.lowering.pointwise import mapped
 from warpwright.synthesis.lowering.products import MULTIPLIED, summed
@@ -27,11 +30,8 @@ def _convolution(
     own = b.strategy.own_products and b.dtype in MULTIPLIED and is_matrix
     if not transposed and weight.shape[1] == ONE and (taps := window.taps()):
         result = _depthwise(b, x, weight, window, taps, groups)
-    elif own and not transposed:
-        x, weight = b.laid_out(x, last, "pixels"), b.laid_out(weight, last, "filters")
-        result = _implicit_product(b, x, weight, window, groups)
-    elif own and all(ONE in pair for pair in zip(window.stride, window.dilation, strict=True)):
-        result = _transposed(b, b.laid_out(x, last, "pixels"), weight, window, groups)
+    elif own:
+        result = (_transposed if transposed else _forward)(b, x, weight, window, groups)
     elif b.strategy.channels_last and x.rank > 3:
         x, weight = b.laid_out(x, last, "pixels"), b.laid_out(weight, last, "filters")
         result = b.call("convolution.default", x, weight, None, *settings, order=last)
@@ -56,57 +56,113 @@ def _depthwise(
     return b.result(rule)
 
 
-def _implicit_product(
-    b: Builder, x: Tensor, weight: Tensor, window: Window, groups: Size
-) -> Tensor:
-    channels, per_group, zero = weight.shape[1], weight.shape[0] // groups, const(0, x.dtype)
-
-    def factors(at: list[Poly], k: Poly) -> tuple[Expr, Expr]:
-        *tap, channel = unflatten(k, [*window.size, channels])
-        source = [at[0], at[1] // per_group * channels + channel, *at[2:]]
-        return window.read(x, source, tap, zero), weight([at[1], channel, *tap])
-
-    return summed(b, b.shape, product(weight.shape[1:]), factors, b.dtype, b.node)
+def _forward(b: Builder, x: Tensor, weight: Tensor, window: Window, groups: Size) -> Tensor:
+    filters = weight.permuted([0, *range(2, x.rank), 1])
+    return _implicit_product(b, x, filters, window, groups, b.shape[2:])
 
 
 def _transposed(b: Builder, x: Tensor, weight: Tensor, window: Window, groups: Size) -> Tensor:
     """Outputs with the same remainder by the stride use the same taps, so each such phase is one
     more output channel of a plain convolution, and no zero between the inputs is multiplied."""
-    rank, zero, space = window.rank, const(0, x.dtype), range(2, x.rank)
+    rank, zero = window.rank, const(0, x.dtype)
     channels, per_group = x.shape[1] // groups, weight.shape[1]
-    taps = [
-        (size + step - 1) // step for size, step in zip(window.size, window.stride, strict=True)
-    ]
-    skipped = [pad // step for pad, step in zip(window.padding, window.stride, strict=True)]
-    ends = zip(b.shape[2:], window.padding, window.stride, skipped, strict=True)
-    cells = [(extent + pad + step - 1) // step - first for extent, pad, step, first in ends]
+    sides = zip(
+        b.shape[2:], window.size, window.stride, window.padding, window.dilation, strict=True
+    )
+    phased = [_Phased(*side) for side in sides]
 
     def by_phase(at: list[Poly]) -> Expr:
-        out, phase, tap, channel = at[0], at[1 : 1 + rank], at[1 + rank : -1], at[-1]
-        place = [t * step + p for t, step, p in zip(tap, window.stride, phase, strict=True)]
-        return padded(
-            weight, [out // per_group * channels + channel, out % per_group, *place], zero, space
-        )
+        out, phases, taps, channel = at[0], at[1 : 1 + rank], at[1 + rank : -1], at[-1]
+        found = [side.weight(*place) for side, *place in zip(phased, phases, taps, strict=True)]
+        place = [out // per_group * channels + channel, out % per_group, *(i for i, _ in found)]
+        return select([margin for _, margins in found for margin in margins], weight(place), zero)
 
+    taps = [side.taps for side in phased]
     filters = Tensor([b.shape[1], *window.stride, *taps, channels], weight.dtype, by_phase)
-    filters = Tensor.of(b.store(filters, "filters"))
-
-    def factors(at: list[Poly], k: Poly) -> tuple[Expr, Expr]:
-        *tap, channel = unflatten(k, [*taps, channels])
-        steps = zip(at[2 + rank :], skipped, tap, window.dilation, strict=True)
-        source = [cell + first - t * dilation for cell, first, t, dilation in steps]
-        pixel = padded(x, [at[0], at[1] // per_group * channels + channel, *source], zero, space)
-        return pixel, filters([*at[1 : 2 + rank], *tap, channel])
-
-    shape = [*b.shape[:2], *window.stride, *cells]
-    phases = summed(b, shape, product(taps) * channels, factors, b.dtype, b.node)
+    plain = Window(rank, taps, [1], [side.margin for side in phased], [side.gap for side in phased])
+    phases = _implicit_product(b, x, filters, plain, groups, [side.cells for side in phased])
 
     def rule(at: list[Poly]) -> Expr:
-        places = [
-            (i + pad, step)
-            for i, pad, step in zip(at[2:], window.padding, window.stride, strict=True)
-        ]
-        cell = [place // step - first for (place, step), first in zip(places, skipped, strict=True)]
-        return phases([*at[:2], *(place % step for place, step in places), *cell])
+        places = [side.place(index) for side, index in zip(phased, at[2:], strict=True)]
+        return phases([*at[:2], *(phase for phase, _ in places), *(cell for _, cell in places)])
 
     return b.result(rule)
+
+
+@dataclass(frozen=True)
+class _Phased:
+    """One side of a transposed convolution, as cells of `stride` outputs."""
+
+    extent: Poly
+    size: Poly
+    stride: Poly
+    padding: Poly
+    dilation: Poly
+
+    @property
+    def gap(self) -> Poly:
+        """Between the inputs that one output reads."""
+        return self.dilation if self.stride == 1 else ONE
+
+    @property
+    def taps(self) -> Poly:
+        return (self.size - 1) * self.dilation // (self.stride * self.gap) + 1
+
+    @property
+    def cells(self) -> Poly:
+        return self.place(self.extent - 1)[1] + 1
+
+    @property
+    def margin(self) -> Poly:
+        """How far before its own input a cell's first tap lies."""
+        return (self.taps - 1) * self.gap - self.padding // self.stride
+
+    def place(self, output: Poly) -> tuple[Poly, Poly]:
+        """An output's phase and cell."""
+        shifted = output + self.padding % self.stride
+        return shifted % self.stride, shifted // self.stride
+
+    def weight(self, phase: Poly, tap: Poly) -> tuple[Poly, list[Poly]]:
+        """The weight that a tap of a phase uses, and the margins within which there is one."""
+        reach = (self.taps - 1 - tap) * self.gap * self.stride + phase
+        index = reach // self.dilation
+        return index, [self.size - 1 - index, -(reach % self.dilation)]
+
+
+def _implicit_product(
+    b: Builder, x: Tensor, filters: Tensor, window: Window, groups: Size, cells: Sequence[Poly]
+) -> Tensor:
+    """`filters` has the shape `[*outputs, *taps, channels]`; the result `[batch, *outputs, *cells]`.
+
+    Both operands are copied with their padding written out and aligned channels innermost. Every
+    tile is then a plain box of memory, and a row of taps one run of it.
+    """
+    *outputs, channels = (*filters.shape[: -window.rank - 1], filters.shape[-1])
+    zero, unit = const(0, x.dtype), ALIGNMENT // itemsize(x.dtype)
+    aligned = (channels + unit - 1) // unit * unit if channels.constant else channels
+    steps = list(zip(window.stride, window.dilation, strict=True))
+    sides = zip(cells, window.size, steps, strict=True)
+    reach = [(n - 1) * stride + (size - 1) * gap + 1 for n, size, (stride, gap) in sides]
+
+    def pixel(at: list[Poly]) -> Expr:
+        image, group, *place, channel = at
+        source = [index - pad for index, pad in zip(place, window.padding, strict=True)]
+        value = padded(x, [image, group * channels + channel, *source], zero, range(2, x.rank))
+        return select([channels - 1 - channel], value, zero)
+
+    shape, order = [x.shape[0], poly(groups), *reach, aligned], range(x.rank + 1)
+    pixels = b.laid_out(Tensor(shape, x.dtype, pixel), order, "pixels")
+    widened = Tensor(
+        [*filters.shape[:-1], aligned], x.dtype, lambda at: padded(filters, at, zero, [-1])
+    )
+    weights = b.laid_out(widened, range(widened.rank), "filters")
+
+    def factors(at: list[Poly], k: Poly) -> tuple[Expr, Expr]:
+        image, output, cell = at[0], at[1 : -window.rank], at[-window.rank :]
+        *taps, channel = unflatten(k, [*window.size, aligned])
+        place = [c * s + t * gap for c, t, (s, gap) in zip(cell, taps, steps, strict=True)]
+        group = output[0] // (outputs[0] // groups)
+        return pixels([image, group, *place, channel]), weights([*output, *taps, channel])
+
+    depth = product(window.size) * aligned
+    return summed(b, [x.shape[0], *outputs, *cells], depth, factors, b.dtype, b.node)
