@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from warpwright.contract.errors import InputError
-from warpwright.service.batch_files.files import DiskFiles, Files
+from warpwright.contract.record import digest
+from warpwright.service.batch_files.files import DiskFiles, Upload
 from warpwright.service.batch_files.reader import read_batch
 from warpwright.service.submission import Options
 
@@ -20,8 +21,8 @@ CLEAN = 'name,request,max_cost\nnorm,"RMSNorm, 8 × 64",0.5\nact,GELU,\n'
 
 def read(name, content, shared=None, max_rows=None, **others):
     content = content.encode() if isinstance(content, str) else content
-    files = Files({name: content} | {f"{stem}.py": text.encode() for stem, text in others.items()})
-    return read_batch(files, shared or Options(), max_rows)
+    sent = {name: content} | {f"{stem}.py": text.encode() for stem, text in others.items()}
+    return read_batch(Upload(sent, digest), shared or Options(), max_rows)
 
 
 def essentials(batch):
@@ -134,10 +135,19 @@ def test_an_upload_reads_only_what_was_sent(tmp_path):
     assert "was not sent" in private.problem
 
 
-def test_one_uploaded_file_does_not_stand_for_two_paths():
-    rows = read("plan.csv", "task\na/net.py\nb/net.py\n./a\\net.py\n", net=TASK).rows
-    assert [bool(row.request) for row in rows] == [True, False, True]
-    assert "stands for a/net.py, not b/net.py" in rows[1].problem
+@pytest.mark.parametrize(
+    ("paths", "found"),
+    [
+        (["a/net.py", "./a\\net.py"], [True, True]),
+        (["a/net.py", "b/net.py"], [False, False]),
+        (["b/net.py", "net.py"], [False, True]),
+        (["net.py", "b/net.py"], [True, False]),
+    ],
+)
+def test_one_uploaded_file_does_not_stand_for_two_paths(paths, found):
+    rows = read("plan.csv", "\n".join(["task", *paths]), net=TASK).rows
+    assert [bool(row.request) for row in rows] == found
+    assert all(row.request or "could be another row's" in row.problem for row in rows)
 
 
 def test_a_folder_gives_its_task_files_in_natural_order(tmp_path):
@@ -153,20 +163,76 @@ def test_a_folder_gives_its_task_files_in_natural_order(tmp_path):
     ]
 
 
+DEFINITION = {
+    "name": "double",
+    "axes": {"n": {"type": "var"}},
+    "inputs": {"x": {"shape": ["n"], "dtype": "float32"}},
+    "reference": "def run(x):\n    return 2 * x\n",
+}
+WORKLOADS = '{"axes": {"n": 8}}\n{"axes": {"n": 64}}\n'
+PROBLEM = """\
+files: [{name: reference.py, source: reference.py}, {name: utils.py, source: ../utils.py}]
+benchmarks: [{n: 8}, {n: 64}]
+"""
+REFERENCE = """\
+from utils import twice
+def ref_kernel(data):
+    return twice(data)
+def generate_input(n):
+    return torch.ones(n)
+"""
+BENCHMARKS = {
+    "v1.5": {"v1.5/definition.json": json.dumps(DEFINITION), "v1.5/workload.jsonl": WORKLOADS},
+    "definitions/op/double.json": {
+        "definitions/op/double.json": json.dumps(DEFINITION),
+        "workloads/op/double.jsonl": WORKLOADS,
+    },
+    "set/double": {
+        "set/double/task.yml": PROBLEM,
+        "set/double/reference.py": REFERENCE,
+        "set/double/submission.py": "pass",
+        "set/utils.py": "def twice(x):\n    return 2 * x\n",
+    },
+}
+
+
+def lay_out(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
 def test_a_folder_may_hold_tasks_in_a_benchmarks_own_format(tmp_path):
-    definition = {
-        "name": "double",
-        "axes": {"n": {"type": "var"}},
-        "inputs": {"x": {"shape": ["n"], "dtype": "float32"}},
-        "reference": "def run(x):\n    return 2 * x\n",
-    }
-    (tmp_path / "v1.5").mkdir()
-    (tmp_path / "v1.5" / "definition.json").write_text(json.dumps(definition))
-    (tmp_path / "v1.5" / "workload.jsonl").write_text('{"axes": {"n": 8}}\n{"axes": {"n": 64}}\n')
+    lay_out(tmp_path, BENCHMARKS["v1.5"])
     for path in (tmp_path, tmp_path / "v1.5"):
         (row,) = read_batch(DiskFiles(path), Options(max_trials=2)).rows
         assert (row.name, row.request.benchmark.task) == ("v1.5", "double")
         assert (len(row.request.cells), row.request.budget.max_trials) == (2, 2)
+
+
+@pytest.mark.parametrize("task", BENCHMARKS)
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_benchmarks_task_reads_alike_on_disk_and_uploaded(tmp_path, task, listed):
+    lay_out(tmp_path, BENCHMARKS[task] | {"plans/plan.csv": f"task\n../{task}\n"})
+    disk = DiskFiles(tmp_path / ("plans/plan.csv" if listed else task))
+    batch = read_batch(disk, Options())
+    assert batch.rows[0].request.benchmark.task == "double"
+    assert read_batch(Upload(disk.fetched, digest), Options()) == batch
+
+
+@pytest.mark.parametrize("files", BENCHMARKS.values(), ids=BENCHMARKS)
+def test_a_benchmarks_task_may_be_sent_without_its_folders(files):
+    sent = {Path(name).name: text.encode() for name, text in files.items()}
+    (row,) = read_batch(Upload(sent, digest), Options()).rows
+    assert "2 * x" in row.request.reference.source and len(row.request.cells) == 2
+
+
+def test_an_uploaded_problem_reads_only_what_was_sent(tmp_path):
+    lay_out(tmp_path, BENCHMARKS["set/double"])
+    problem = PROBLEM.replace("../utils.py", str(tmp_path / "set" / "utils.py"))
+    sent = {"task.yml": problem.encode(), "reference.py": REFERENCE.encode()}
+    (row,) = read_batch(Upload(sent, digest), Options()).rows
+    assert "utils.py was not sent" in row.problem
 
 
 def test_the_benchmark_suite_is_a_batch():

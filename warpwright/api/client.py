@@ -56,11 +56,8 @@ class Client:
     def submit(self, order: Order) -> BatchSummary:
         """The same order into the same folder finds the batch that it started before."""
         files = order.files
-        for row in read_batch(files, order.shared).rows:  # this gathers the files that rows name
-            if row.request and row.request.benchmark:
-                cause = f"{row.name} is in a benchmark's own format, which a service cannot take."
-                raise InputError(cause, "Leave out --server.")
-        encoded = {name: base64.b64encode(data).decode() for name, data in files.contents.items()}
+        read_batch(files, order.shared)  # this gathers the files that rows name
+        encoded = {name: base64.b64encode(data).decode() for name, data in files.fetched.items()}
         body: dict[str, Any] = {"name": order.name, "files": encoded}
         for options in (order.shared, order.totals):
             body |= options.model_dump(mode="json", exclude_defaults=True)

@@ -21,7 +21,7 @@ from warpwright.contract.errors import InputError
 from warpwright.contract.ledger import Status
 from warpwright.contract.record import Record
 from warpwright.service.batch_files.entries import Entry
-from warpwright.service.batch_files.files import Files
+from warpwright.service.batch_files.files import Upload
 from warpwright.service.batch_files.reader import read_batch, read_entries
 from warpwright.service.batches.creation import Totals, share_totals
 from warpwright.service.batches.summary import BatchSummary, batch_status, summarise_batch, to_csv
@@ -43,7 +43,7 @@ class BatchSubmission(Options, Totals):
     )
     files: dict[FileName, str] = Field(
         default={},
-        description="Base64 contents by file name: task files, and at most one batch file.",
+        description="Base64 contents by path: the files of tasks, and at most one batch file.",
     )
 
 
@@ -67,7 +67,8 @@ def start_batch(
     idempotency_key: IdempotencyKey = None,
 ) -> BatchSummary:
     """A row that cannot run fails alone, and is named by its line (in `runs`, its position)."""
-    files = Files({name: _decoded(name, text) for name, text in body.files.items()})
+    sent = {name: _decoded(name, text) for name, text in body.files.items()}
+    files = Upload(sent, front.store.blobs.put)
     shared, most = with_default_model(body, front), front.settings.max_batch_rows
     if body.runs:
         entries = (Entry(line, row) for line, row in enumerate(body.runs, start=1))

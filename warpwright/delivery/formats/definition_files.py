@@ -5,14 +5,14 @@ The two share one schema, which SOL-ExecBench extends with derived axes and cust
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
 from warpwright.contract.errors import TaskError
-from warpwright.contract.text import read_text
 from warpwright.delivery.formats.documents import Document, validated
+from warpwright.delivery.formats.shelf import Shelf, text_of
 
 _WORKLOADS_MEND = (
     "Put them beside it as workload.jsonl, or under workloads/ as in a FlashInfer-Trace folder."
@@ -54,23 +54,24 @@ class Workload(Document):
 
 @dataclass(frozen=True)
 class DefinitionFiles:
-    path: Path
+    shelf: Shelf
+    path: PurePath
     definition: Definition
     workloads: tuple[Workload, ...]
     format: Literal["flashinfer-bench", "sol-execbench"]
 
-    def recording(self, given: Input) -> Path:
+    def recording(self, given: Input) -> bytes:
         """Paths are relative to the data set's root, which is some folder above the definition."""
-        relative = Path(given.path)
+        relative = PurePath(given.path)
         if (
             relative.suffix == ".safetensors"
             and not relative.is_absolute()
             and ".." not in relative.parts
         ):
-            for folder in self.path.resolve().parents:
+            for folder in self.path.parents:
                 for start in range(len(relative.parts)):
-                    if (file := folder.joinpath(*relative.parts[start:])).is_file():
-                        return file
+                    if self.shelf.holds(file := folder.joinpath(*relative.parts[start:])):
+                        return self.shelf.fetch(file)
         raise TaskError(
             f"A workload of {self.path} needs the recorded tensors {given.path!r}, which are not "
             "found.",
@@ -78,22 +79,23 @@ class DefinitionFiles:
         )
 
 
-def find_definition(path: Path) -> Path | None:
+def find_definition(shelf: Shelf, path: PurePath) -> PurePath | None:
     """The definition that a path means: itself, or that of a problem's folder."""
-    if path.is_dir() or path.name == "workload.jsonl":
-        file = (path if path.is_dir() else path.parent) / "definition.json"
-        return file if file.is_file() else None
-    if path.suffix != ".json" or not path.is_file():
+    folder = path.parent if path.name == "workload.jsonl" else path
+    if shelf.holds(folder / "definition.json"):
+        return folder / "definition.json"
+    if path.suffix != ".json" or not shelf.holds(path):
         return None
-    text = read_text(path, "task file")
+    text = text_of(shelf, path)
     return path if '"axes"' in text and '"reference"' in text else None
 
 
-def read_definition(path: Path) -> DefinitionFiles:
-    definition = validated(Definition, _json(read_text(path, "definition"), str(path)), str(path))
+def read_definition(shelf: Shelf, path: PurePath) -> DefinitionFiles:
+    file = _workloads_file(shelf, path)
+    lines = text_of(shelf, file).split("\n") if file else []
+    definition = validated(Definition, _json(text_of(shelf, path), str(path)), str(path))
     workloads, is_trace = [], False
-    file = _workloads_file(path)
-    for number, line in enumerate(read_text(file, "workloads").split("\n") if file else [], 1):
+    for number, line in enumerate(lines, 1):
         if line.strip():
             row = _json(line, where := f"Line {number} of {file}")
             if isinstance(row, dict) and "workload" in row:
@@ -104,19 +106,19 @@ def read_definition(path: Path) -> DefinitionFiles:
     name: Literal["flashinfer-bench", "sol-execbench"] = (
         "flashinfer-bench" if is_trace else "sol-execbench"
     )
-    return DefinitionFiles(path, definition, tuple(workloads), name)
+    return DefinitionFiles(shelf, path, definition, tuple(workloads), name)
 
 
-def _workloads_file(path: Path) -> Path | None:
+def _workloads_file(shelf: Shelf, path: PurePath) -> PurePath | None:
     places = [path.with_suffix(".jsonl"), path.with_name("workload.jsonl")]
-    for folder in path.resolve().parents:
+    for folder in path.parents:
         if folder.name == "definitions":
-            inner = path.resolve().relative_to(folder).with_suffix(".jsonl")
+            inner = path.relative_to(folder).with_suffix(".jsonl")
             places += [
                 folder.parent / "workloads" / inner,
                 folder.parent / "traces/workloads" / inner,
             ]
-    return next((place for place in places if place.is_file()), None)
+    return next((place for place in places if shelf.holds(place)), None)
 
 
 def _json(text: str, where: str) -> object:

@@ -133,7 +133,7 @@ class _Task:
         places = {}
         for name in self.recorded:
             given = workload.inputs[name]
-            content = self._files.recording(given).read_bytes()
+            content = self._files.recording(given)
             if content.startswith(_LFS_POINTER):
                 raise TaskError(
                     f"{given.path} is a Git LFS pointer.", "Fetch it with git lfs pull."

@@ -3,7 +3,7 @@
 import ast
 import math
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 import yaml
@@ -13,8 +13,8 @@ from warpwright.contract.errors import TaskError
 from warpwright.contract.request import Benchmark, RunRequest
 from warpwright.contract.shapes import Cell, Constant
 from warpwright.contract.syntax import parse_expression
-from warpwright.contract.text import read_text
 from warpwright.delivery.formats.documents import Document, parse_python, spread, validated
+from warpwright.delivery.formats.shelf import Shelf, beside, text_of
 from warpwright.tools.source.statements import Statement, needed_for, statements, write
 
 MOST_CELLS = 8
@@ -54,17 +54,17 @@ class Problem(Document):
     benchmarks: tuple[dict[str, Constant], ...] = ()
 
 
-def find_problem(path: Path) -> Path | None:
-    file = path / "task.yml" if path.is_dir() else path
-    return file if file.name == "task.yml" and file.is_file() else None
+def find_problem(shelf: Shelf, path: PurePath) -> PurePath | None:
+    file = path if path.name == "task.yml" else path / "task.yml"
+    return file if shelf.holds(file) else None
 
 
-def problem_request(path: Path) -> RunRequest:
+def problem_request(shelf: Shelf, path: PurePath) -> RunRequest:
     try:
-        problem = validated(Problem, yaml.safe_load(read_text(path, "problem")), str(path))
+        problem = validated(Problem, yaml.safe_load(text_of(shelf, path)), str(path))
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise TaskError(f"{path} is not valid YAML: {error}", "Mend it.") from error
-    parts = _reference(path, problem)
+    parts = _reference(shelf, path, problem)
     cases = _cases(path, problem, parts)
     taken = {name for part in parts for name in part.binds}
     names = {key: f"{key}_" if key in taken else key for key in cases[0] if key != "seed"}
@@ -74,7 +74,7 @@ def problem_request(path: Path) -> RunRequest:
     arguments = [f"{key}={names.get(key, 'random.randrange(2**16)')}" for key in cases[0]]
     constants = "\n".join(f"{ours} = {chosen[0][key]!r}" for key, ours in names.items())
     task = _TASK.format(constants=constants, arguments=", ".join(arguments))
-    name = path.resolve().parent.name.removesuffix("_py")
+    name = path.parent.name.removesuffix("_py") or "problem"
     count = f"The shapes are {len(chosen)} of the problem's {len(cases)} cases, largest first."
     return RunRequest(
         name=name,
@@ -86,7 +86,7 @@ def problem_request(path: Path) -> RunRequest:
     )
 
 
-def _cases(path: Path, problem: Problem, parts: list[Statement]) -> list[dict[str, Constant]]:
+def _cases(path: PurePath, problem: Problem, parts: list[Statement]) -> list[dict[str, Constant]]:
     """Every case with every key: one that a case leaves out has `generate_input`'s default."""
     cases = problem.benchmarks or problem.tests
     if not cases:
@@ -114,16 +114,16 @@ def _size(case: Mapping[str, Constant]) -> float:
     )
 
 
-def _reference(path: Path, problem: Problem) -> list[Statement]:
+def _reference(shelf: Shelf, path: PurePath, problem: Problem) -> list[Statement]:
     """`ref_kernel` and `generate_input`, with what they need from the problem's other files."""
     files = {
-        file.name.removesuffix(".py"): path.parent / file.source
+        file.name.removesuffix(".py"): beside(path.parent, file.source)
         for file in problem.files
         if file.source.endswith(".py")
     }
     if "reference" not in files:
         raise TaskError(f"{path} lists no reference.py among its files.", "Add it.")
-    parts = _inlined("reference", files, _ENTRY_POINTS)
+    parts = _inlined(shelf, "reference", files, _ENTRY_POINTS)
     switches = {
         part.node.name
         for part in parts
@@ -142,9 +142,9 @@ def _reference(path: Path, problem: Problem) -> list[Statement]:
 
 
 def _inlined(
-    module: str, files: Mapping[str, Path], functions: tuple[str, ...] = ()
+    shelf: Shelf, module: str, files: Mapping[str, PurePath], functions: tuple[str, ...] = ()
 ) -> list[Statement]:
-    source = read_text(files[module], "problem's file")
+    source = text_of(shelf, files[module])
     parse_python(source, str(files[module]), functions)
     others = {name: file for name, file in files.items() if name != module}
     parts: list[Statement] = []
@@ -152,7 +152,7 @@ def _inlined(
         match part.node:
             case ast.ImportFrom(module=str(name), names=[alias]) if name in others:
                 known = {other.text for other in parts}
-                brought = _inlined(name, others)
+                brought = _inlined(shelf, name, others)
                 brought = brought if alias.name == "*" else needed_for([alias.name], brought)
                 parts += [other for other in brought if other.text not in known]
                 parts += statements(f"{alias.asname} = {alias.name}" if alias.asname else "")

@@ -3,7 +3,8 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import PureWindowsPath
 
@@ -45,8 +46,9 @@ class BatchFile(Record):
         return BatchFile(rows=tuple(rows), ignored=self.ignored)
 
 
-def make_rows(entries: Iterable[Entry], shared: Options, files: Files) -> BatchFile:
+def make_rows(entries: Sequence[Entry], shared: Options, files: Files) -> BatchFile:
     """A row's own options win over the shared ones."""
+    files.expect(name for entry in entries for name in _files_named(entry))
     rows = []
     ignored: dict[str, None] = {}
     taken = set(RESERVED_NAMES)
@@ -65,6 +67,17 @@ def make_rows(entries: Iterable[Entry], shared: Options, files: Files) -> BatchF
         request = request and request.model_copy(update={"name": name})
         rows.append(Row(name=name, line=entry.line, request=request, problem=problem))
     return BatchFile(rows=tuple(rows), ignored=tuple(ignored))
+
+
+def _files_named(entry: Entry) -> Iterator[str]:
+    with suppress(InputError):
+        fields = _fields(entry)
+        yield from filter(None, (_file_name(fields.get(name)) for name in SOURCE_FIELDS))
+
+
+def _file_name(value: object) -> str | None:
+    """One line names a file, and more are its source."""
+    return value.strip() if isinstance(value, str) and "\n" not in value.strip() else None
 
 
 def _fields(entry: Entry) -> dict[str, object]:
@@ -86,9 +99,8 @@ def _fields(entry: Entry) -> dict[str, object]:
 
 def _request(fields: dict[str, object], shared: Options, files: Files) -> RunRequest:
     values = shared.model_dump(include=set(Options.model_fields), exclude_defaults=True)
-    task = fields.get("task")
-    named = isinstance(task, str) and "\n" not in task.strip()
-    base = files.benchmark_task(str(task).strip()) if named else None
+    task = _file_name(fields.get("task"))
+    base = files.benchmark_task(task) if task else None
     if base and base.reference:
         fields = fields | {"task": base.reference.source}
     for name, value in fields.items():
@@ -114,7 +126,7 @@ def _value(name: str, value: object, files: Files) -> object:
     if not isinstance(value, str):
         return value
     if name in SOURCE_FIELDS:
-        return value if "\n" in value.strip() else files.source(value.strip())
+        return files.source(file) if (file := _file_name(value)) else value
     if name == "shapes":
         return [shape.strip() for shape in re.split(r"[;|\n]", value) if shape.strip()]
     if name == "tolerance":
@@ -138,8 +150,8 @@ def _name(fields: dict[str, object], line: int) -> str:
     name, task, request = (fields.get(key) for key in ("name", "task", "request"))
     if isinstance(name, str | int | float):
         text = str(name)
-    elif isinstance(task, str) and "\n" not in task.strip():
-        path = PureWindowsPath(task.strip())
+    elif file := _file_name(task):
+        path = PureWindowsPath(file)
         text = path.stem if path.suffix.lower() in (".py", *LISTINGS) else path.name
     else:
         words = re.findall(r"[^\W_]+", request.lower()) if isinstance(request, str) else []

@@ -8,7 +8,7 @@ const EXAMPLES = [
   ["Tame a wide row", "Log-softmax over a 65536-token vocabulary in fp32, 1024 rows."],
   ["Speed up an activation", "Add a bias, then GELU, in fp16 on 4096 x 11008."],
 ];
-const ACCEPTED = ".py,.json,.jsonl,.yaml,.yml,.csv,.tsv";
+const ACCEPTED = ".py,.json,.jsonl,.yaml,.yml,.csv,.tsv,.safetensors";
 
 export function showHome(main, signal) {
   const files = new Map();
