@@ -15,6 +15,7 @@ from warpwright.service.fleet.checker import Checker
 from warpwright.service.fleet.queue import JobQueue
 from warpwright.service.limits import ConflictError, QueueFullError, ServiceSettings
 from warpwright.service.steering import send_message
+from warpwright.service.tensor_limit import check_spelled
 from warpwright.store.batches import Batch, Batches
 from warpwright.store.census import count_runs, marks
 from warpwright.store.fleet import Members, ServedRuns
@@ -50,6 +51,7 @@ class Front:
     def submit(self, request: RunRequest, key: str | None) -> Run:
         request, run_id = self._with_server(request), _new_id("run", key)
         if not (key and self._exists(run_id)):
+            check_spelled(request, self.settings.max_tensor_bytes)
             self._make_room(1)
         run = runs.create(self.store, request, run_id=run_id)
         if key and self.store.ledgers.get(run_id).request != request:

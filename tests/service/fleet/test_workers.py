@@ -43,9 +43,12 @@ def test_a_run_stays_on_its_model_of_gpu_and_outlives_its_worker(service):
     assert len(service.jobs(kind="baseline", step="start")) == 1
 
 
-def test_a_tensor_over_the_limit_is_refused_at_intake(service):
+def test_a_tensor_over_the_limit_is_refused_at_once_or_else_at_intake(service):
+    refusal = service.http.post("/v1/runs", json={"task": TASK})
+    assert refusal.status_code == 422 and "200,000,000 bytes" in refusal.json()["detail"]
     service.start_worker()
-    assert "200,000,000 bytes" in service.reached(service.submit())["failure"]["cause"]
+    run = service.submit(task=TASK.replace("randn(rows)", "randn(int(rows))"))
+    assert "200,000,000 bytes" in service.reached(run)["failure"]["cause"]
 
 
 def test_a_check_whose_last_worker_leaves_is_answered(service):
