@@ -7,12 +7,15 @@ from typer import Argument, Option
 
 from warpwright.cli import options
 from warpwright.cli.output import emit
+from warpwright.cli.run_flags import RunFlags, with_run_flags
 from warpwright.contract.errors import InputError
 
 DEFAULT_TOP = 6
 
 
+@with_run_flags("objective")
 def command(
+    *,
     file: Annotated[
         Path, Argument(metavar="FILE", help="A task file whose Model is the whole model.")
     ],
@@ -25,17 +28,7 @@ def command(
     out: options.Out = None,
     jobs: options.Jobs = None,
     gpus: options.Gpus = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    fan_out: options.FanOut = None,
-    language: options.Language = None,
-    target: options.Target = None,
-    tolerance: options.Tolerance = None,
-    libraries: options.Libraries = None,
-    max_trials: options.MaxTrials = None,
-    max_seconds: options.MaxSeconds = None,
-    max_tokens: options.MaxTokens = None,
-    max_cost: options.MaxCost = None,
+    flags: RunFlags,
     json: options.Json = False,
 ) -> None:
     """Optimise a model's costliest modules, and keep the swaps that pay end to end.
@@ -47,8 +40,8 @@ def command(
     from warpwright.cli import accelerate_view as view
     from warpwright.cli import session
     from warpwright.cli.batch_view import interruptible
-    from warpwright.cli.request import naming_flags
-    from warpwright.contract.contract import Contract, Reference, Tolerance, parse_tolerance
+    from warpwright.contract.contract import Contract, Reference, Tolerance
+    from warpwright.contract.request import RunRequest
     from warpwright.contract.shapes import parse_shapes
     from warpwright.contract.text import read_text
     from warpwright.evaluator.local import LocalExecutor
@@ -56,29 +49,16 @@ def command(
     from warpwright.service.accelerate.search import Search, accelerate
     from warpwright.service.accelerate.workpiece import ConfinedModel
     from warpwright.service.gpus import choose_gpus
-    from warpwright.service.submission import Submission
     from warpwright.store.store import Store
 
     reference = Reference(source=read_text(file, "model file"))
     cells, ranges = parse_shapes([shape or "default"])
     if ranges:
         raise InputError("A whole model is accelerated at one shape.", "Give no range in --shape.")
-    with naming_flags():
-        asked = Submission(
-            name=file.stem[:200],
-            request=file.name,
-            model=model or default_model(),
-            fan_out=fan_out,
-            language=language,
-            target=target,
-            tolerance=parse_tolerance(tolerance),
-            libraries=libraries,
-            max_trials=max_trials,
-            max_seconds=max_seconds,
-            max_tokens=max_tokens,
-            max_cost=max_cost,
-        )
-    request = asked.to_request().model_copy(update={"request": "", "base_url": base_url})
+    model = flags.model or default_model()
+    request = flags.read().applied_to(
+        RunRequest(name=file.stem[:200], model=model, base_url=flags.base_url)
+    )
     search = Search(request, top, out or session.DEFAULT_OUT / file.stem, choose_gpus(gpus), jobs)
     session.require_writable(search.folder)
     store = Store.open()
@@ -86,7 +66,7 @@ def command(
         contract = Contract(
             reference=reference, cells=cells, tolerance=request.tolerance or Tolerance()
         )
-        if chosen := target or executor.run(MachineJob()).target:
+        if chosen := flags.target or executor.run(MachineJob()).target:
             contract = contract.model_copy(update={"target": chosen})
         result = accelerate(store, ConfinedModel(contract, executor), search, view.WATCHER)
     view.show(result, search.folder, stderr=json)

@@ -7,10 +7,13 @@ from typer import Argument, Exit, Option
 
 from warpwright.cli import options
 from warpwright.cli.output import emit
+from warpwright.cli.run_flags import RunFlags, with_run_flags
 from warpwright.contract.errors import InputError
 
 
+@with_run_flags()
 def command(
+    *,
     source: Annotated[
         Path,
         Argument(
@@ -26,19 +29,7 @@ def command(
     compare: Annotated[
         Path | None, Option(metavar="DIR", help="Show regressions against this earlier batch.")
     ] = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    fan_out: options.FanOut = None,
-    language: options.Language = None,
-    target: options.Target = None,
-    objective: options.Objective = None,
-    backward: options.Backward = False,
-    tolerance: options.Tolerance = None,
-    libraries: options.Libraries = None,
-    max_trials: options.MaxTrials = None,
-    max_seconds: options.MaxSeconds = None,
-    max_tokens: options.MaxTokens = None,
-    max_cost: options.MaxCost = None,
+    flags: RunFlags,
     total_tokens: Annotated[
         int | None, Option(metavar="N", help="For the whole batch, shared equally.")
     ] = None,
@@ -54,35 +45,21 @@ def command(
     """
     from warpwright.cli.batch_view import exit_code, show_progress, show_summary
     from warpwright.cli.request import naming_flags
-    from warpwright.contract.contract import parse_tolerance
+    from warpwright.contract.record import digest
     from warpwright.service.batch_files.files import DiskFiles
     from warpwright.service.batches import comparison
     from warpwright.service.batches.creation import Totals
     from warpwright.service.batches.folder import BatchFolder, read_summary
     from warpwright.service.batches.order import Order
     from warpwright.service.gpus import choose_gpus
-    from warpwright.service.submission import Options
 
-    if server and (jobs or gpus or base_url):
+    if server and (jobs or gpus or flags.base_url):
         raise InputError("With --server, the service decides --jobs, --gpus and --base-url.")
     with naming_flags():
         totals = Totals(total_tokens=total_tokens, total_cost=total_cost)
-        shared = Options(
-            model=model,
-            fan_out=fan_out,
-            language=language,
-            target=target,
-            objective=objective,
-            backward=backward,
-            tolerance=parse_tolerance(tolerance),
-            libraries=libraries,
-            max_trials=max_trials,
-            max_seconds=max_seconds,
-            max_tokens=max_tokens,
-            max_cost=max_cost,
-        )
     earlier = read_summary(compare) if compare else None
-    order = Order(source.absolute().name, DiskFiles(source), shared, totals, BatchFolder(out))
+    files = DiskFiles(source, digest) if server else DiskFiles(source)
+    order = Order(source.absolute().name, files, flags.read(), totals, BatchFolder(out))
     if server:
         from warpwright.api.client import run_on_server
 
@@ -90,7 +67,7 @@ def command(
     else:
         from warpwright.service.batches.local import run_here
 
-        summary = show_progress(run_here(order, base_url, choose_gpus(gpus), jobs))
+        summary = show_progress(run_here(order, flags.base_url, choose_gpus(gpus), jobs))
     changes = comparison.compare(earlier, summary) if earlier else ()
     if json:
         emit(dict(summary) | ({"comparison": changes} if earlier else {}))

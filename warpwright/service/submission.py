@@ -32,6 +32,15 @@ class Options(Budget):
     tolerance: Tolerance | None = None
     libraries: Libraries | None = None
 
+    def applied_to(self, base: RunRequest) -> RunRequest:
+        """`base` with every option that is set here."""
+        limits = set(Budget.model_fields)
+        given = {name: getattr(self, name) for name in Options.model_fields.keys() - limits}
+        if libraries := given.pop("libraries"):
+            given["constraints"] = Constraints(libraries=libraries)
+        given["budget"] = Budget(**self.model_dump(include=limits)).over(base.budget)
+        return base.model_copy(update={name: value for name, value in given.items() if value})
+
 
 class Submission(Options):
     """One optimisation. It needs a request, a task or both."""
@@ -49,7 +58,7 @@ class Submission(Options):
         if not (self.request.strip() or self.task):
             raise InputError("There is nothing to optimise.", "Give a request, a task or both.")
         cells, ranges = read_shapes(self.shapes)
-        return RunRequest(
+        asked = RunRequest(
             name=self.name,
             request=self.request,
             reference=Reference(source=source_of("task", self.task)) if self.task else None,
@@ -57,16 +66,8 @@ class Submission(Options):
             launch=self.launch,
             cells=cells,
             ranges=ranges,
-            objective=self.objective,
-            tolerance=self.tolerance,
-            constraints=Constraints(libraries=self.libraries) if self.libraries else None,
-            target=self.target,
-            language=self.language,
-            backward=self.backward,
-            model=self.model or "none",
-            fan_out=self.fan_out or 1,
-            budget=Budget(**self.model_dump(include=set(Budget.model_fields))),
         )
+        return self.applied_to(asked)
 
 
 def source_of(field: str, text: str) -> str:
