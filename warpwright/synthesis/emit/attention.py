@@ -11,7 +11,7 @@ from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Launch, Setting, Sizes
 from warpwright.synthesis.emit.key_ranges import KeyRanges
 from warpwright.synthesis.emit.operands import Operands, Span, define_batch
-from warpwright.synthesis.emit.running_softmax import RunningSoftmax
+from warpwright.synthesis.emit.running_softmax import RunningSoftmax, needs_no_peak
 from warpwright.synthesis.emit.text import grouped, tl_type
 from warpwright.synthesis.emit.tiling import digits, is_wide, power_of_two, powers
 from warpwright.synthesis.ir import ops
@@ -63,6 +63,7 @@ class _Attention:
         gate, self.value, *score = axes.mix.args
         self.dtype = self._weights_type()
         self.tf32 = all(dot.tf32 for dot in find(Dot, [axes.mix]))
+        self.bounded = needs_no_peak(axes, self.dtype)
         rough = self.dtype in HALF and setting.device.backend == "cuda"
         cheapened = Rewriter(swap=_rough_tanh if rough else None)
         self.gate, self.score = cheapened(gate), cheapened(score[0]) if score else None
@@ -137,7 +138,7 @@ class _Attention:
             if key not in operand.variables
         }
         body.hoist(roots, [key, self.axes.depth])
-        state = RunningSoftmax(body, self.score, self.width.block)
+        state = RunningSoftmax(body, self.score, self.width.block, self.bounded)
         ragged = overhangs(key, self.launch.space["BLOCK_N"])
         for start, at_edge, clear in self.ranges.loops(body, query.start, ragged, self.split):
             span = Span(key, "key", start, "BLOCK_N", ragged and at_edge, laid=1)
@@ -186,7 +187,7 @@ class _Attention:
         return {f"{name}_ptr": name for name in SCRATCH}
 
     def _merge_parts(self, body: Body) -> RunningSoftmax:
-        state = RunningSoftmax(body, self.score, self.width.block)
+        state = RunningSoftmax(body, self.score, self.width.block, self.bounded)
         with body.block("for part in tl.range(PARTS, loop_unroll_factor=8)"):
             places = zip(
                 SCRATCH, self._scratch(body, "tl.program_id(0) * PARTS + part"), strict=False

@@ -1,5 +1,6 @@
 """The schedule of matrix products with an element-wise epilogue."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
@@ -9,7 +10,7 @@ from warpwright.contract.candidate import Point
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.accumulate import Accumulator, block_choices, overhangs
 from warpwright.synthesis.emit.body import Body
-from warpwright.synthesis.emit.kernel import Launch, Setting
+from warpwright.synthesis.emit.kernel import Launch, Setting, Sizes
 from warpwright.synthesis.emit.key_ranges import implied
 from warpwright.synthesis.emit.operands import Operands, Span, define_batch
 from warpwright.synthesis.emit.tiling import digits, is_wide, waste
@@ -26,6 +27,7 @@ INSTRUCTION_ROWS = 64
 """Hopper's instruction needs this many rows, but takes from 8 to 256 columns."""
 PATCH_WIDTH = 32
 MOST_WAVES = 4
+BOTH_WAYS = 4
 
 
 def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
@@ -47,27 +49,29 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
         body.let("finished", "tl.program_id(0) - tl.num_programs(0)")
         tiles = " * ".join([*batch, *counts])
         with body.block(
-            f"for tile in tl.range(tl.program_id(0), {tiles}, tl.num_programs(0), flatten=True)"
+            f"for tile in tl.range(tl.program_id(0), {tiles}, tl.num_programs(0), flatten=PERSISTENT)"
         ):
             accumulator.write(body, *_located(body, axes, spans, counts, "tile"))
             body.line("finished += tl.num_programs(0)")
             located = _located(body, axes, spans, counts, "finished")
             for store in axes.nest.stores:
                 operands.store(body, store, located)
-        launch.space["WAVES"] = list(range(1, MOST_WAVES + 1))
-        grid = f"min({grid}, {setting.multiprocessors} * <WAVES>)"
+        launch.space["WAVES"] = list(range(MOST_WAVES + 1))
+        launch.derived["PERSISTENT"] = "<WAVES> > 0"
+        launch.host.append(f"tiles = {grid}")
+        grid = f"min(tiles, {setting.multiprocessors} * <WAVES>) if <WAVES> else tiles"
     else:
         left, right = _located(body, axes, spans, counts, "tl.program_id(0)")
         tests = [f"({body.index(_greatest(margin, left, right))} >= 0)" for margin in margins]
         accumulator.write(body, left, right, needed=" & ".join(tests))
         body.store(axes.nest.stores)
 
-    spare = sum(itemsize(store.buffer.dtype) for store in axes.nest.stores) * persistent
     for label, sizes in setting.cells.items():
-        points = launch.starts[label] = list(accumulator.points(sizes, BLOCKS, spare))
-        for point in points:
-            point |= {block: max(int(point[block]), launch.space[block][0]) for block in BLOCKS}
-            point |= {"WAVES": _waves(accumulator, point, spare)} if persistent else {}
+        points = _both_ways(accumulator, sizes) if persistent else accumulator.points(sizes, BLOCKS)
+        launch.starts[label] = [
+            {**point, **{block: max(int(point[block]), launch.space[block][0]) for block in BLOCKS}}
+            for point in points
+        ]
     summary = "Each tile of the product goes through its epilogue on chip."
     launch.add(body, summary, grid, setting.sizes)
     return launch
@@ -79,9 +83,9 @@ def is_large(stage: Stage, axes: ProductAxes, setting: Setting) -> bool:
 
 
 def _oriented(axes: ProductAxes, setting: Setting) -> ProductAxes:
-    """A side that one instruction's rows cover exactly takes them; a shorter one its columns."""
+    """A patch goes from shared memory straight into the instruction only as its columns."""
     left, right = (axes.length(side).at(setting.sizes) for side in (axes.left, axes.right))
-    narrow = right <= INSTRUCTION_ROWS < 2 * right and axes.left in axes.patch
+    narrow = axes.left in axes.patch and 2 * right > INSTRUCTION_ROWS
     return axes.swapped() if narrow or left < INSTRUCTION_ROWS <= right else axes
 
 
@@ -161,6 +165,18 @@ def _greatest(margin: Poly, *spans: Span) -> Poly:
         for s in spans
     }
     return margin + total(margin.stride(axis) * (at - axis.poly) for axis, at in corner.items())
+
+
+def _both_ways(accumulator: Accumulator, sizes: Sizes) -> Iterator[Point]:
+    """Persistent programs, whose epilogue needs its own shared memory, and one for each tile."""
+    spare = sum(itemsize(store.buffer.dtype) for store in accumulator.axes.nest.stores)
+    pairs = zip(
+        accumulator.points(sizes, BLOCKS, spare), accumulator.points(sizes, BLOCKS), strict=True
+    )
+    for rank, (persistent, plain) in enumerate(pairs):
+        yield persistent | {"WAVES": _waves(accumulator, persistent, spare)}
+        if rank < BOTH_WAYS:
+            yield plain | {"WAVES": 0}
 
 
 def _waves(accumulator: Accumulator, point: Point, spare: int) -> int:

@@ -133,7 +133,7 @@ class Operands:
         body.line(f"{name}.store([{corner}], {reshaped})")
 
     def _order(self, buffer: Buffer, offset: Poly, spans: Sequence[Span]) -> list[Span]:
-        """The spans in a descriptor's order, the contiguous one last, if the access can have one."""
+        """The spans in a descriptor's order, the contiguous one last, if there can be one."""
         order = sorted(spans, key=lambda span: offset.stride(span.axis) == 1)
         tiled = [piece.axis for span in order for piece in span.pieces]
         elsewhere = _without(offset, tiled)

@@ -6,21 +6,27 @@ from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.statistics import LOWEST
 from warpwright.synthesis.emit.text import grouped, number
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Const, Dot, Expr, Load, Op, const, find
+from warpwright.synthesis.ir.expr import Const, Dot, Expr, Load, Op, const, find, walk
+from warpwright.synthesis.shapes import AttentionAxes, softmax_statistics
+
+SAFE_SCORE = 52
+"""The exponential of a score up to this size leaves float32 50 binades to spare on either side."""
 
 
 class RunningSoftmax:
     """`mixed` is the weighted sum of the values. With a score there are `peak` and `total` too."""
 
-    def __init__(self, body: Body, score: Expr | None, width: str) -> None:
-        self._body = body
+    def __init__(self, body: Body, score: Expr | None, width: str, fixed: bool) -> None:
+        """With `fixed`, the peak stays at 0."""
+        self._body, self._fixed = body, fixed
         self._scale = None if score is None else _exponent_scale(score)
         self._exp = "tl.exp2" if self._scale else "_exp"
         self.mixed = body.let("mixed", f"tl.zeros([BLOCK_M, {width}], tl.float32)")
         self.rows: list[str] = []
         """The state that has one value for each query."""
         if score is not None:
-            self.rows.append(body.let("peak", f"tl.full([BLOCK_M], {LOWEST}, tl.float32)"))
+            start = "0.0" if fixed else LOWEST
+            self.rows.append(body.let("peak", f"tl.full([BLOCK_M], {start}, tl.float32)"))
             self.rows.append(body.let("total", "tl.zeros([BLOCK_M], tl.float32)"))
 
     def weights(self, gate: Expr, score: Expr | None, inside: str | None) -> str:
@@ -33,12 +39,17 @@ class RunningSoftmax:
         scores = f'tl.where({inside}, {scores}, float("-inf"))' if inside else scores
         scores = scores if scores.isidentifier() else body.let("scores", scores)
         times = f" * {number(self._scale)}" if self._scale else ""
-        new = body.let("new_peak", f"tl.maximum({peak}, tl.max({scores}, 1){times})")
-        weights = body.let("weights", f"{self._exp}({scores}{times} - {new}[:, None])")
-        decay = body.let("decay", f"{self._exp}({peak} - {new})")
-        body.line(f"{total} = {total} * {decay} + tl.sum({weights}, 1)")
-        body.line(f"{self.mixed} *= {decay}[:, None]")
-        body.line(f"{peak} = {new}")
+        if self._fixed:
+            body.comment("The scores are bounded, so their exponentials need no running maximum.")
+            weights = body.let("weights", f"{self._exp}({scores}{times})")
+            body.line(f"{total} += tl.sum({weights}, 1)")
+        else:
+            new = body.let("new_peak", f"tl.maximum({peak}, tl.max({scores}, 1){times})")
+            weights = body.let("weights", f"{self._exp}({scores}{times} - {new}[:, None])")
+            decay = body.let("decay", f"{self._exp}({peak} - {new})")
+            body.line(f"{total} = {total} * {decay} + tl.sum({weights}, 1)")
+            body.line(f"{self.mixed} *= {decay}[:, None]")
+            body.line(f"{peak} = {new}")
         return weights if gate == const(1) else f"{weights} * {grouped(body.value(gate))}"
 
     def merge(self, mixed: str, *rows: str) -> None:
@@ -62,6 +73,29 @@ class RunningSoftmax:
         peak, total = (f"{name}[:, None]" for name in self.rows)
         natural = f"{peak} * {math.log(2)}" if self._scale else peak
         return [f"_true_peak({natural}, {total})", total]
+
+
+def needs_no_peak(axes: AttentionAxes, dtype: str) -> bool:
+    """Whether the scores are capped, and the results are the same however they are shifted."""
+    if len(axes.mix.args) < 3 or dtype == "float16" or _bound(axes.mix.args[2]) > SAFE_SCORE:
+        return False
+    peak, total = softmax_statistics(axes.mix)
+    invariant = [ops.mul(axes.mix, ops.div(1, total)), ops.op("eq", peak, -math.inf)]
+    return not {axes.mix, peak, total} & {*walk(axes.nest.values, stop=invariant.__contains__)}
+
+
+def _bound(score: Expr) -> float:
+    """On the size of a score that is not masked."""
+    if isinstance(score, Const):
+        return 0.0 if score.value == -math.inf else abs(score.value)
+    if ops.operands(score, "tanh") or ops.operands(score, "sigmoid"):
+        return 1.0
+    if (parts := ops.operands(score, "mul")) and isinstance(parts[1], Const) and parts[1].value > 0:
+        return _bound(parts[0]) * parts[1].value
+    if parts := ops.operands(score, "add"):
+        return sum(map(_bound, parts))
+    parts = score.args if ops.rounding_of(score) else ops.operands(score, "where")[1:]
+    return max(map(_bound, parts), default=math.inf)
 
 
 def _exponent_scale(score: Expr) -> float | None:

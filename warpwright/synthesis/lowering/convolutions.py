@@ -132,7 +132,7 @@ class _Phased:
 def _implicit_product(
     b: Builder, x: Tensor, filters: Tensor, window: Window, groups: Size, cells: Sequence[Poly]
 ) -> Tensor:
-    """`filters` has the shape `[*outputs, *taps, channels]`; the result `[batch, *outputs, *cells]`.
+    """`filters` is `[*outputs, *taps, channels]`, and the result `[batch, *outputs, *cells]`.
 
     Both operands are copied with their padding written out and aligned channels innermost. Every
     tile is then a plain box of memory, and a row of taps one run of it.
