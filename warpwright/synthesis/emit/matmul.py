@@ -48,9 +48,8 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
         # The epilogue counts tiles by itself, so that the next tile's loads can overlap it.
         body.let("finished", "tl.program_id(0) - tl.num_programs(0)")
         tiles = " * ".join([*batch, *counts])
-        with body.block(
-            f"for tile in tl.range(tl.program_id(0), {tiles}, tl.num_programs(0), flatten=PERSISTENT)"
-        ):
+        own = f"tl.range(tl.program_id(0), {tiles}, tl.num_programs(0), flatten=PERSISTENT)"
+        with body.block(f"for tile in {own}"):
             accumulator.write(body, *_located(body, axes, spans, counts, "tile"))
             body.line("finished += tl.num_programs(0)")
             located = _located(body, axes, spans, counts, "finished")
