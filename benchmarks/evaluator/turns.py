@@ -8,44 +8,49 @@ for which the card was taken.
 
 import argparse
 from collections import Counter, defaultdict
-from itertools import pairwise
 from pathlib import Path
 
-from warpwright.evaluator.processes.lock import Turn
+from warpwright.evaluator.processes.lock import Logged
 
 
-def card_seconds(turns):
-    spans = [(turn.asked + turn.waited, turn.asked + turn.waited + turn.held) for turn in turns]
-    seconds = Counter()
-    for start, end in pairwise(sorted({moment for span in spans for moment in span})):
-        holders = [index for index, span in enumerate(spans) if span[0] <= start < span[1]]
-        seconds.update(dict.fromkeys(holders, (end - start) / max(len(holders), 1)))
+def card_seconds(claims):
+    """By each claim's index."""
+    moments = sorted(
+        (claim.asked + claim.waited + ends * claim.held, ends, index)
+        for index, claim in enumerate(claims)
+        if claim.kind != "room"
+        for ends in (False, True)
+    )
+    seconds, holders, before = Counter(), set(), 0.0
+    for moment, ends, index in moments:
+        seconds.update({holder: (moment - before) / len(holders) for holder in holders})
+        (holders.discard if ends else holders.add)(index)
+        before = moment
     return seconds
 
 
-def print_groups(turns, seconds, name_of):
+def print_groups(claims, seconds, name_of):
     groups = defaultdict(list)
-    for index, turn in enumerate(turns):
-        groups[name_of(turn)].append(index)
-    print("  card s   held s  longest  waited s  turns")
-    for name, group in sorted(
-        groups.items(), key=lambda item: -sum(map(seconds.__getitem__, item[1]))
-    ):
-        held = [turns[index].held for index in group]
-        waited = sum(turns[index].waited for index in group)
-        card = sum(seconds[index] for index in group)
-        print(f"{card:8.1f} {sum(held):8.1f} {max(held):8.2f} {waited:9.1f} {len(group):6}  {name}")
+    for index, claim in enumerate(claims):
+        groups[name_of(claim)].append(index)
+    totals = {name: sum(seconds[index] for index in group) for name, group in groups.items()}
+    print("  card s   held s  longest  waited s  claims")
+    for name in sorted(totals, key=totals.get, reverse=True):
+        held = [claims[index].held for index in groups[name]]
+        waited = sum(claims[index].waited for index in groups[name])
+        figures = f"{totals[name]:8.1f} {sum(held):8.1f} {max(held):8.2f} {waited:9.1f}"
+        print(f"{figures} {len(held):7}  {name}")
 
 
 def main(log):
-    turns = [Turn.model_validate_json(line) for line in log.read_text().splitlines()]
-    seconds = card_seconds(turns)
-    span = max(t.asked + t.waited + t.held for t in turns) - min(t.asked for t in turns)
+    claims = [Logged.model_validate_json(line) for line in log.read_text().splitlines()]
+    seconds = card_seconds(claims)
+    span = max(c.asked + c.waited + c.held for c in claims) - min(c.asked for c in claims)
     print(f"The card was taken for {seconds.total():.1f} s of {span:.1f} s.")
     print_groups(
-        turns, seconds, lambda t: f"{t.job.split()[0]}: {t.purpose}{' (shared)' * t.shared}"
+        claims, seconds, lambda c: c.kind if c.kind == "room" else f"{c.kind}: {c.purpose}"
     )
-    print_groups(turns, seconds, lambda t: f"task {t.job.split()[-1]}")
+    print_groups(claims, seconds, lambda c: f"{c.job}{', room' * (c.kind == 'room')}")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ class Description(Record):
     small_cells: tuple[Cell, ...] = ()
     """The shrunken shapes on which a machine without a GPU checks kernels: one for each cell, in
     the contract's order. A small cell stands for itself, and two cells may share one."""
+    largest_results: dict[str, int] = {}
+    """The most elements that one operation of the reference makes, where that can be told."""
 
 
 class Machine(Record):

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpwright.contract.contract import Reference
 from warpwright.contract.errors import TaskError
@@ -45,7 +47,11 @@ def describe(job: DescribeJob, context: Context) -> Description:
         )
     task = Task(reference, Cell())
     task.require_constants([span.name for span in job.contract.ranges])
-    signatures = {cell.label: _signature(reference, cell, context) for cell in job.contract.cells}
+    sizes = {cell.label: _LargestResult() for cell in job.contract.cells}
+    signatures = {
+        cell.label: _signature(reference, cell, context, sizes[cell.label])
+        for cell in job.contract.cells
+    }
     if job.contract.backward:
         gradients = {"gradients": _gradients(reference, job.contract.cells[0], context)}
         signatures = {label: s.model_copy(update=gradients) for label, s in signatures.items()}
@@ -55,7 +61,12 @@ def describe(job: DescribeJob, context: Context) -> Description:
         largest = max((tensor.numel() for tensor in _fake_inputs(small)), default=0)
     if largest <= _MAX_CPU_ELEMENTS or torch.cuda.is_available():
         _require_determinism(reference, small_cells[0], context, largest <= _MAX_CPU_ELEMENTS)
-    return Description(constants=task.constants, signatures=signatures, small_cells=small_cells)
+    return Description(
+        constants=task.constants,
+        signatures=signatures,
+        small_cells=small_cells,
+        largest_results={label: size.elements for label, size in sizes.items()},
+    )
 
 
 def signature_of(reference: Reference, cell: Cell) -> Signature:
@@ -76,9 +87,27 @@ def _fake_inputs(task: Task) -> list[torch.Tensor]:
         return []
 
 
-def _signature(reference: Reference, cell: Cell, context: Context) -> Signature:
+class _LargestResult(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.elements = 0
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        made = () if func.is_view else pytree.tree_leaves(result)
+        counts = [tensor.numel() for tensor in made if isinstance(tensor, torch.Tensor)]
+        self.elements = max([self.elements, *(n for n in counts if isinstance(n, int))])
+        return result
+
+
+def _signature(
+    reference: Reference, cell: Cell, context: Context, largest: _LargestResult
+) -> Signature:
     try:
-        return signature_of(reference, cell)
+        with shapes_only():
+            return _observe(Task(reference, cell), largest)
     except TaskError:
         pass  # either it needs real values, or a real run words the error better
     if not torch.cuda.is_available():
@@ -96,11 +125,12 @@ def _gradients(reference: Reference, cell: Cell, context: Context) -> tuple[str,
     return tuple(TrainingTask(reference, cell, "cuda").plan().names)
 
 
-def _observe(task: Task) -> Signature:
+def _observe(task: Task, watching: _LargestResult | None = None) -> Signature:
     model, arguments = task.model(), task.inputs()
     inputs, state = only_tensors(named_inputs(model, arguments)), named_state(model)
     versions = {id(tensor): tensor._version for tensor in (*inputs.values(), *state.values())}
-    outputs = named_outputs(task.forward(model, arguments))
+    with watching or contextlib.nullcontext():
+        outputs = named_outputs(task.forward(model, arguments))
     mutated = tuple(
         name
         for name, tensor in (*inputs.items(), *named_state(model).items())

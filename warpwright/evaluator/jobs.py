@@ -1,9 +1,13 @@
 """The judge's entry point, and the table from a job's kind to the function that does it."""
 
+import contextlib
+import gc
 import pkgutil
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import torch
 
 from warpwright.contract.errors import WarpwrightError
 from warpwright.contract.readings import Description
@@ -17,13 +21,18 @@ HANDLERS = {
     "describe": "warpwright.evaluator.describe:describe",
     "trace": "warpwright.evaluator.jobs:trace",
     "baseline": "warpwright.evaluator.judge.baseline:measure_baseline",
+    "ceilings": "warpwright.evaluator.measure.ceilings:report_ceilings",
     "evaluate": "warpwright.evaluator.judge.evaluate:evaluate",
     "sweep": "warpwright.evaluator.judge.sweep:sweep",
     "profile": "warpwright.evaluator.profiling.job:profile",
     "rank": "warpwright.evaluator.whole_model.jobs:rank_modules",
     "prove": "warpwright.evaluator.whole_model.jobs:prove_swaps",
 }
-"""Each is called as `handler(job, context)` in a confined process of its own."""
+"""Each is called as `handler(job, context)` in a confined process that serves one task."""
+
+
+class CrampedError(Exception):
+    """The job ran out of GPU memory that other jobs may have held, so its findings are void."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,11 @@ class Context:
     host: Host
     confinement: dict[str, bool]
     described: Description | None
+    exits: contextlib.ExitStack
+    """Unwound when the handler has returned."""
+    is_warm: bool
+    """Whether this process has done a job on the task before."""
+    needs_all_memory: bool
 
     @property
     def description(self) -> Description:
@@ -45,20 +59,43 @@ def trace(job: Record, _: Context) -> Record:
 
 
 def serve(place: Place) -> None:
-    order = place.channel.receive(Order)
-    context = Context(place.host, place.confinement, order.description)
+    """Until the owner closes the line. Ending sooner would free the GPU before the workers have."""
+    is_warm = False
+    while True:
+        order = place.channel.receive(Order)
+        outcome = _outcome(order, place, is_warm, needs_all_memory=False)
+        if outcome is None:
+            _tidy(place.host)
+            outcome = _outcome(order, place, is_warm, needs_all_memory=True)
+        assert outcome is not None
+        place.channel.send(outcome)
+        _tidy(place.host)
+        is_warm = True
+
+
+def _outcome(order: Order, place: Place, is_warm: bool, needs_all_memory: bool) -> Outcome | None:
     try:
-        result = pkgutil.resolve_name(HANDLERS[order.job.kind])(order.job, context)
-        outcome = Outcome(result=result.model_dump_json())
+        with contextlib.ExitStack() as exits:
+            context = Context(
+                place.host, place.confinement, order.description, exits, is_warm, needs_all_memory
+            )
+            result = pkgutil.resolve_name(HANDLERS[order.job.kind])(order.job, context)
+        return Outcome(result=result.model_dump_json())
+    except CrampedError:
+        return None
     except WarpwrightError as error:
-        outcome = Outcome(failure=Failure.of(error))
+        return Outcome(failure=Failure.of(error))
     except Refusal as refusal:
-        outcome = Outcome(failure=Failure.of(WarpwrightError(refusal.reason)))
+        return Outcome(failure=Failure.of(WarpwrightError(refusal.reason)))
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         ours = [frame for frame in frames if "warpwright/" in frame.filename][-3:]
         where = " < ".join(f"{frame.name}:{frame.lineno}" for frame in reversed(ours))
         cause = f"The {order.job.kind} job failed in {where}: {type(error).__name__}: {error}"
-        outcome = Outcome(failure=Failure.of(WarpwrightError(cause)))
-    place.channel.send(outcome)
-    place.channel.ready(timeout=60)  # ending now would free the GPU before the workers have
+        return Outcome(failure=Failure.of(WarpwrightError(cause)))
+
+
+def _tidy(host: Host) -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+    host.dismiss()

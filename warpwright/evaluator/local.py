@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self, cast
 
@@ -17,14 +18,16 @@ from warpwright.contract.errors import (
     UnavailableError,
     WarpwrightError,
 )
-from warpwright.contract.readings import Description
+from warpwright.contract.readings import Baseline, Ceilings, Description
 from warpwright.contract.record import Record, digest
 from warpwright.contract.settings import Settings
+from warpwright.contract.system import require_judge
 from warpwright.evaluator.gpus import gpu_uuids, visible_gpus
-from warpwright.evaluator.outcome import Order, Outcome
+from warpwright.evaluator.judges import IdleJudges, Judge
+from warpwright.evaluator.outcome import CeilingsJob, Order, Outcome
 from warpwright.evaluator.processes.channel import Channel, ChannelClosedError
 from warpwright.evaluator.processes.environment import scrubbed_environment
-from warpwright.evaluator.processes.host import Assignment, Child, Host
+from warpwright.evaluator.processes.host import Assignment, Compiler, Host
 from warpwright.evaluator.processes.lock import lock_file
 from warpwright.evaluator.protocol import (
     AnyJob,
@@ -55,15 +58,17 @@ class LocalExecutor:
     """
 
     def __init__(self, gpu: int | None = None, blobs: Callable[[str], bytes] | None = None) -> None:
-        if sys.platform != "linux":
-            raise UnavailableError("Kernels are judged on Linux only.", "Use WSL or a container.")
+        require_judge()
         self._uuid = _choose_gpu(gpu)
         self._blobs = blobs
         settings = Settings()
         self._cache = settings.home.absolute() / "cache"
         self._lock_log = settings.lock_log and settings.lock_log.absolute()
         self._descriptions: dict[str, Description] = {}
-        self._guard = threading.Lock()
+        self._ceilings: Ceilings | None = None
+        self._compilers: tuple[Compiler, ...] = ()
+        self._idle = IdleJudges()
+        self._guard, self._ceilings_guard = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         self._start_nursery()
 
@@ -78,15 +83,32 @@ class LocalExecutor:
         with self._guard:
             self._closed.set()
             self._stop_nursery()
+        self._idle.close()
 
     def run(self, job: Job[Result], cancel: threading.Event | None = None) -> Result:
         cancel = cancel or threading.Event()
         if isinstance(job, DescribeJob):
             return cast(Result, self._describe(job.contract, cancel))
-        description = None
-        if isinstance(job, BaselineJob | EvaluateJob | SweepJob | ProfileJob):
-            description = self._describe(job.contract, cancel)
-        return cast(Result, self._do(Order(job=cast(AnyJob, job), description=description), cancel))
+        if not isinstance(job, BaselineJob | EvaluateJob | SweepJob | ProfileJob):
+            return cast(Result, self._do(Order(job=cast(AnyJob, job)), cancel))
+        order = Order(job=job, description=self._describe(job.contract, cancel))
+        if isinstance(job, BaselineJob) and self._uuid:
+            return cast(Result, self._baseline(order, cancel))
+        return cast(Result, self._do(order, cancel))
+
+    def _baseline(self, order: Order, cancel: threading.Event) -> Baseline:
+        with ThreadPoolExecutor(1) as pool:
+            ceilings = pool.submit(self._measure_ceilings, cancel)
+            baseline = cast(Baseline, self._do(order, cancel))
+        if baseline.machine.device is None:
+            return baseline
+        return baseline.model_copy(update={"ceilings": ceilings.result()})
+
+    def _measure_ceilings(self, cancel: threading.Event) -> Ceilings:
+        with self._ceilings_guard:
+            if self._ceilings is None:
+                self._ceilings = cast(Ceilings, self._do(Order(job=CeilingsJob()), cancel))
+            return self._ceilings
 
     def _describe(self, contract: Contract, cancel: threading.Event) -> Description:
         shapes = Contract(
@@ -108,35 +130,48 @@ class LocalExecutor:
 
     def _do(self, order: Order, cancel: threading.Event) -> Record:
         self._stop_if_cancelled(cancel)
-        with contextlib.closing(self._open_keeper(self._assign(order.job))) as keeper:
+        assignment = self._assign(order.job)
+        reuses = isinstance(order.job, BaselineJob | EvaluateJob | SweepJob)
+        with contextlib.ExitStack() as ending:
             try:
-                self._await(keeper, cancel, lambda: None)
-                host = Host(keeper)
-                host.read_greeting()
-                judge = host.spawn("warpwright.evaluator.jobs:serve", hosted=True)
-                with contextlib.closing(judge.channel):
-                    outcome = self._converse(order, host, judge, cancel)
+                judge = (reuses and self._idle.take(assignment)) or self._hire(assignment, cancel)
+                ending.callback(judge.close)
+                outcome = self._converse(order, judge, cancel)
             except ChannelClosedError as error:
                 self._stop_if_cancelled(cancel)
                 raise self._nursery_failure() from error
-        if outcome.failure:
-            raise outcome.failure.error()
+            if outcome.failure:
+                raise outcome.failure.error()
+            if reuses:
+                ending.pop_all()
+                self._idle.put(judge)
         return order.job.result.model_validate_json(outcome.result or "")
 
-    def _converse(self, order: Order, host: Host, judge: Child, cancel: threading.Event) -> Outcome:
-        limit = _time_limit(order.job)
+    def _hire(self, assignment: Assignment, cancel: threading.Event) -> Judge:
+        with contextlib.ExitStack() as ending:
+            keeper, assignment = self._open_keeper(assignment)
+            ending.callback(keeper.close)
+            self._await(keeper, cancel, lambda: None)
+            host = Host(keeper)
+            host.read_greeting()
+            child = host.spawn("warpwright.evaluator.jobs:serve", hosted=True)
+            ending.pop_all()
+        return Judge(assignment, keeper, host, child)
+
+    def _converse(self, order: Order, judge: Judge, cancel: threading.Event) -> Outcome:
+        limit, began, channel = _time_limit(order.job), judge.host.clock(), judge.child.channel
 
         def check_clock() -> None:
-            if host.clock() > limit:
+            if judge.host.clock() - began > limit:
                 cause = f"The task did not finish within {limit:.0f} s ({order.job.kind})."
                 raise TaskError(cause, "Look for an endless loop, or use smaller shapes.")
 
         try:
-            judge.channel.send(order)
-            self._await(judge.channel, cancel, check_clock)
-            return judge.channel.receive(Outcome, timeout=_TASK_SECONDS)
+            channel.send(order)
+            self._await(channel, cancel, check_clock)
+            return channel.receive(Outcome, timeout=_TASK_SECONDS)
         except (ChannelClosedError, TimeoutError) as error:
-            ending = judge.stop(grace=1.0)
+            ending = judge.child.stop(grace=1.0)
             last_words = "".join(ending.output.strip().splitlines()[-1:])
             cause = f"The process that ran the task {ending}. {last_words}".strip()
             raise TaskError(cause, "Check that the task runs in plain Python.") from error
@@ -153,11 +188,12 @@ class LocalExecutor:
         if cancel.is_set() or self._closed.is_set():
             raise CancelledError("The work was cancelled.")
 
-    def _assign(self, job: AnyJob) -> Assignment:
+    def _assign(self, job: AnyJob | CeilingsJob) -> Assignment:
         contract: Contract | None = getattr(job, "contract", None)
+        gpu_lock = lock_file(self._uuid) if self._uuid else None
         if contract is None:
-            return Assignment(cache=self._cache / "machine")
-        final = isinstance(job, EvaluateJob) and job.depth == "final"
+            cache = self._cache / "machine"
+            return Assignment(cache=cache, gpu_lock=gpu_lock, lock_log=self._lock_log)
         cache = self._cache / contract.reference.content_hash()
         return Assignment(
             cache=cache,
@@ -165,14 +201,14 @@ class LocalExecutor:
                 name: self._lay_out(name, blob, cache)
                 for name, blob in contract.reference.attachments.items()
             },
-            gpu_lock=lock_file(self._uuid) if self._uuid else None,
+            gpu_lock=gpu_lock,
             lock_log=self._lock_log,
-            name=f"{job.kind} {contract.reference.content_hash()[:8]}",
+            name=contract.reference.content_hash()[:8],
             compilers=(
                 *(["inductor"] if _runs_inductor(job) else []),
                 *(["nvrtc"] if getattr(job, "language", "") == "cuda" else []),
             ),
-            instruments=final or isinstance(job, ProfileJob),
+            instruments=isinstance(job, BaselineJob | EvaluateJob | SweepJob | ProfileJob),
         )
 
     def _lay_out(self, name: str, blob: str, cache: Path) -> Path:
@@ -188,16 +224,19 @@ class LocalExecutor:
             Path(partial.name).replace(path)
         return path
 
-    def _open_keeper(self, assignment: Assignment) -> Channel:
+    def _open_keeper(self, assignment: Assignment) -> tuple[Channel, Assignment]:
+        """The assignment comes back with every compiler that the warm parent has by now."""
         near, far = Channel.pair()
         with self._guard, contextlib.closing(far):
             self._stop_if_cancelled(self._closed)
             if self._nursery.poll() is not None:
                 self._stop_nursery()
                 self._start_nursery()
+            self._compilers = tuple(dict.fromkeys((*self._compilers, *assignment.compilers)))
+            assignment = assignment.model_copy(update={"compilers": self._compilers})
             with contextlib.suppress(ChannelClosedError):  # `near` then reads as closed
                 self._control.send(assignment, [far.fileno()])
-        return near
+        return near, assignment
 
     def _start_nursery(self) -> None:
         self._control, far = Channel.pair()
@@ -248,14 +287,14 @@ def _choose_gpu(gpu: int | None) -> str | None:
     return uuids[gpu]
 
 
-def _runs_inductor(job: AnyJob) -> bool:
+def _runs_inductor(job: AnyJob | CeilingsJob) -> bool:
     if isinstance(job, EvaluateJob):
         compiled = (rival.incumbent not in (None, "eager") for rival in job.rivals.values())
         return bool(job.fallback_cells) or any(compiled)
     return isinstance(job, BaselineJob)
 
 
-def _time_limit(job: AnyJob) -> float:
+def _time_limit(job: AnyJob | CeilingsJob) -> float:
     """A backstop against task code that hangs. The judge keeps the candidate's own time."""
     if isinstance(job, DescribeJob):
         return _TASK_SECONDS

@@ -19,6 +19,8 @@ POISON = 0xFF
 GUARD_BYTES = 4096
 
 _GRANULE = 2 << 20
+_CLAIMABLE = 0.9
+"""The rest is for the contexts of judges that are idle or waiting."""
 
 
 class Slot(Record):
@@ -105,6 +107,12 @@ def open_device(kind: str) -> torch.device:
     torch.cuda.init()
     torch.cuda.synchronize()  # creates the context
     return torch.device("cuda", 0)
+
+
+def share_of_gpu(size: float) -> float:
+    """The part of the memory that jobs may claim which this many bytes are; all of it at most."""
+    total: int = torch.cuda.get_device_properties(0).total_memory
+    return min(size / (_CLAIMABLE * total), 1.0)
 
 
 def _driver() -> Any:

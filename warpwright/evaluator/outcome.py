@@ -1,15 +1,24 @@
 """What the owner sends to a judge, and what comes back."""
 
-from typing import Self
+from typing import Literal, Self
+
+from pydantic import Field
 
 from warpwright.contract import errors
-from warpwright.contract.readings import Description
+from warpwright.contract.readings import Ceilings, Description
 from warpwright.contract.record import Record
-from warpwright.evaluator.protocol import AnyJob
+from warpwright.evaluator.protocol import AnyJob, Job
+
+
+class CeilingsJob(Job[Ceilings]):
+    """An executor's own job, done once for all its baselines."""
+
+    kind: Literal["ceilings"] = "ceilings"
+    result = Ceilings
 
 
 class Order(Record):
-    job: AnyJob
+    job: AnyJob | CeilingsJob = Field(discriminator="kind")
     description: Description | None = None
     """Of the job's contract, for the jobs that judge or time something."""
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.evaluator.kit import contract_for, judge, kernel, task
-from warpwright.evaluator.processes.lock import Claim
+from warpwright.evaluator.processes.lock import Turn
 from warpwright.evaluator.protocol import DescribeJob, MachineJob
 
 ATTEMPT = """
@@ -80,7 +80,7 @@ def test_a_candidate_is_confined_too_and_may_print_without_end(executor, tmp_pat
 
 def test_the_gpu_is_either_shared_or_held_alone(tmp_path):
     first, second, alone, late = (
-        Claim(tmp_path / "gpu.lock", s) for s in (True, True, False, True)
+        Turn(tmp_path / "gpu.lock", s) for s in (True, True, False, True)
     )
     assert [claim.attempt() for claim in (first, alone, second)] == [True, False, True]
     first.close()

@@ -1,21 +1,21 @@
-"""Timing the incumbents, and measuring the card's ceilings."""
+"""Timing the incumbents."""
 
-import torch
+import contextlib
 
 from warpwright.contract.readings import Baseline, Incumbent, IncumbentName, Timing
 from warpwright.evaluator.jobs import Context
 from warpwright.evaluator.judge.contestant import Allowance, Contestant
 from warpwright.evaluator.judge.examiner import Examiner
+from warpwright.evaluator.judge.footprint import PROCESS_BYTES
 from warpwright.evaluator.judge.rehearsal import spare_cores
 from warpwright.evaluator.judge.session import Session
 from warpwright.evaluator.judge.timing import Side, Timer
 from warpwright.evaluator.measure.card import Card
-from warpwright.evaluator.measure.ceilings import load_libraries, measure_ceilings
 from warpwright.evaluator.protocol import BaselineJob
 from warpwright.evaluator.refusal import Refusal
 
 _COMPILED: tuple[IncumbentName, ...] = ("compile", "max-autotune")
-_TIMING_SECONDS = 300.0
+_TIMING_SECONDS = 180.0
 
 Key = tuple[IncumbentName, str]
 
@@ -26,32 +26,32 @@ def measure_baseline(job: BaselineJob, context: Context) -> Baseline:
         return Baseline(
             contract_hash=job.contract.hash, machine=session.machine, seconds=session.seconds
         )
+    compiled = () if job.contract.reference.is_kernel else _COMPILED
     cells, missing = session.largest_first, dict[Key, str]()
+    judging = session.judging_bytes(1 + len(compiled), len(compiled) * (len(cells) - 1))
+    compiling = 2 * PROCESS_BYTES + len(compiled) * sum(f.compiling for f in session.footprints)
+    session.reserve(compiling if session.is_large(judging) else max(compiling, judging))
     eager = session.start_incumbent("eager", cells[0], _TIMING_SECONDS)
     workers: dict[Key, Contestant] = {("eager", cell.label): eager for cell in cells}
-    compiled = () if job.contract.reference.is_kernel else _COMPILED
     waiting = [(name, cell) for cell in cells for name in compiled]
-    ceilings = None
-    while waiting or ceilings is None:
+    while waiting:
         wave, waiting = waiting[: spare_cores()], waiting[spare_cores() :]
         deadline = session.host.clock() + job.compile_seconds
         started = {
             (n, c.label): session.start_incumbent(n, c, job.compile_seconds) for n, c in wave
         }
-        if ceilings is None:
-            session.warm_up()
-            with session.host.gpu("load libraries", shared=True):
-                load_libraries()
-            with session.host.gpu("ceilings"):
-                ceilings = measure_ceilings()
-                torch.cuda.empty_cache()
+        session.warm_up()
         for key, worker in started.items():
             if why := _await_compile(worker, deadline - session.host.clock(), job.compile_seconds):
                 missing[key] = why
             else:
                 workers[key] = worker
+    with contextlib.suppress(Refusal):  # its first window will fail too, and say why
+        eager.settle()
+    session.reserve(judging)
+    session.warm_up()
     card = Card()
-    with session.measuring():
+    with session.working("check the incumbents"):
         timings = _time(session, card, workers, missing)
     names: tuple[IncumbentName, ...] = ("eager", *compiled)
     incumbents = tuple(
@@ -70,7 +70,6 @@ def measure_baseline(job: BaselineJob, context: Context) -> Baseline:
         contract_hash=job.contract.hash,
         machine=session.machine,
         incumbents=incumbents,
-        ceilings=ceilings,
         conditions=card.conditions(session.own_processes),
         seconds=session.seconds,
     )
@@ -93,7 +92,7 @@ def _time(
 ) -> dict[Key, Timing]:
     """Their results are judged too: a wrong `torch.compile` is no incumbent."""
     objective, timings = session.contract.objective, {}
-    timer = Timer(session.bench, card, objective)
+    timer = Timer(session, card, objective)
     for cell in session.largest_first:
         sides = {
             key: Side(

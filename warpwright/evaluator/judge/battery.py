@@ -88,7 +88,9 @@ class Battery:
         strided = [STRIDED] if self._contract.constraints.strided_inputs else []
         for cell in self._cells:
             thorough = self._session.on_gpu or cell == self._main
-            self._vary(cell, [*VALUE_VARIATIONS, *strided] if thorough else [SIGNED])
+            wanted = [*VALUE_VARIATIONS, *strided] if thorough else [SIGNED]
+            screened = [SIGNED] if cell == self._main else []
+            self._vary(cell, [variation for variation in wanted if variation not in screened])
             if self._contract.constraints.deterministic and self._has_time("determinism"):
                 self._repeat(cell)
         if self._gradients:

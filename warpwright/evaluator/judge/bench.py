@@ -16,12 +16,13 @@ from warpwright.contract.candidate import Point
 from warpwright.evaluator.judge.contestant import Contestant
 from warpwright.evaluator.judge.trials import Trial, lay_out
 from warpwright.evaluator.memory import GUARD_BYTES, POISON, SharedMemory
+from warpwright.evaluator.processes.host import Host
 from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.tensors import Tensors, span_of
 from warpwright.evaluator.worker.messages import Attach, Call, Reply, Style
 
 _MAX_FRAMES = 8
-_FRAMES_BYTES = 5 << 30
+_FRAMES_BYTES = 9 << 28
 _TWO_FRAMES_BYTES = 10 << 30
 _HEADROOM = 8
 _WORD = 8
@@ -37,9 +38,14 @@ class Answer:
     seconds: float
 
 
+def frames_for(frame_bytes: int) -> int:
+    fewest = 2 if 2 * frame_bytes <= _TWO_FRAMES_BYTES else 1
+    return max(min(_FRAMES_BYTES // max(frame_bytes, 1), _MAX_FRAMES), fewest)
+
+
 class Bench:
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
+    def __init__(self, device: torch.device, host: Host) -> None:
+        self._device, self._host = device, host
         self._memory: SharedMemory | None = None
         self._attached: WeakKeyDictionary[Contestant, int] = WeakKeyDictionary()
         self._loaded: WeakKeyDictionary[Contestant, int] = WeakKeyDictionary()
@@ -60,6 +66,12 @@ class Bench:
         """Let go of the trial, so that the next one can have its memory."""
         self._trial = None
 
+    def close(self) -> None:
+        self.clear()
+        if self._memory:
+            self._memory.close()
+            self._memory = None
+
     def rehearse(self) -> None:
         """Go through the motions of a call, with no worker."""
         self._fill(range(self.frames))
@@ -76,8 +88,7 @@ class Bench:
         }
         self._results, self._size = lay_out(hollow, self._inputs_end)
         self._scene = trial.source.scene(trial.values.arguments, self._inputs)
-        fewest = 2 if 2 * self._size <= _TWO_FRAMES_BYTES else 1
-        self.frames = max(min(_FRAMES_BYTES // self._size, _MAX_FRAMES), fewest)
+        self.frames = frames_for(self._size)
         self._reserve(self._start + self.frames * self._size)
         if self._device.type == "cuda" and torch.cuda.mem_get_info()[0] < _HEADROOM * self._size:
             torch.cuda.empty_cache()  # the workers need what the truth was computed in
@@ -112,6 +123,7 @@ class Bench:
             core=core,
         )
         self._fill(frames)
+        self._host.give_way()
         started = time.perf_counter()
         reply = contestant.ask(request)
         answer = Answer(reply, started, time.perf_counter() - started)

@@ -1,5 +1,6 @@
 """The judge's hold on one worker. Whatever goes wrong with it becomes a `Refusal`."""
 
+import signal
 import time
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ from warpwright.contract.contract import Contract
 from warpwright.contract.record import Record, digest
 from warpwright.evaluator.backends import Mode
 from warpwright.evaluator.processes.channel import ChannelClosedError
-from warpwright.evaluator.processes.host import Host
+from warpwright.evaluator.processes.host import Ending, Host
 from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.worker.messages import Load, Program, Reply, Scene
 
@@ -15,6 +16,7 @@ _ENTRY = "warpwright.evaluator.worker.main:serve"
 _INCUMBENTS = "incumbents"
 _POLL_SECONDS = 0.25
 _LAST_WORDS = 300
+_ON_GPU_SECONDS, _ON_GPU_SHARE = 20.0, 1 / 6
 
 
 def cache_of(program: Program) -> str:
@@ -27,6 +29,8 @@ class Allowance:
 
     def __init__(self, seconds: float) -> None:
         self.seconds = self.left = seconds
+        self.on_gpu = max(min(seconds, _ON_GPU_SECONDS), _ON_GPU_SHARE * seconds)
+        """For one reply, while others may be waiting for the GPU."""
 
 
 class Contestant:
@@ -37,11 +41,18 @@ class Contestant:
     ) -> None:
         self.program, self.mode, self.allowance = program, mode, allowance
         self.calls = self.instance_calls = 0
+        self.ran_out_of_memory = False
         self._instance: object = None
         self._host = host
         borrowed = _INCUMBENTS if program.has_fallbacks and mode == "device" else None
         hosted = mode == "device"
-        self._child = host.spawn(_ENTRY, cache=cache_of(program), borrowed=borrowed, hosted=hosted)
+        self._child = host.spawn(
+            _ENTRY,
+            cache=cache_of(program),
+            borrowed=borrowed,
+            hosted=hosted,
+            patient=mode == "compile",
+        )
         self._unanswered = 0
         self._loaded = False
         self._refusal: Refusal | None = None
@@ -85,14 +96,12 @@ class Contestant:
         except TimeoutError:
             raise self._end(self._hang()) from None
         except ChannelClosedError:
-            ending = self._child.stop(grace=1.0)
-            said = ending.output.strip()[-_LAST_WORDS:] if ending.status else ""
-            reason = f"Its process {ending} before returning a result. {said}".strip()
-            self._refusal = Refusal("crash", reason)
+            self._refusal = _crash(self._child.stop(grace=1.0))
             raise self._refusal from None
         if reply.failure:
             raise reply.failure.error()
         if reply.fault:
+            self.ran_out_of_memory |= "out of memory" in reply.reason
             refusal = Refusal(reply.fault, reply.reason)
             raise refusal if self._loaded else self._end(refusal)
         self._loaded = True
@@ -119,15 +128,22 @@ class Contestant:
         if self._child.channel.ready(min(_POLL_SECONDS, max(self.allowance.left, 0))):
             self.allowance.left -= time.monotonic() - started
             return
-        deadline = clock() + self.allowance.left - _POLL_SECONDS
+        began, left = clock() - _POLL_SECONDS, self.allowance.left
+        limit = min(left, self.allowance.on_gpu) if self._host.has_turn else left
         while not self._child.channel.ready(_POLL_SECONDS):
-            if clock() > deadline:
-                self.allowance.left = 0
+            if clock() - began > limit:
+                self.allowance.left = left - limit
                 raise TimeoutError
-        self.allowance.left = deadline - clock()
+        self.allowance.left = left - (clock() - began)
 
     def _hang(self) -> Refusal:
         limit = f"{self.allowance.seconds:g} s"
+        if self.allowance.left > 0 and self._host.has_turn:
+            cause = (
+                f"It hangs: it timed out after {self.allowance.on_gpu:g} s of one call on the GPU."
+            )
+            mend = "If it only needs longer, allow more time: a call may take a sixth of it."
+            return Refusal("timeout", f"{cause} {mend}")
         if self.mode == "interpret" and self.calls:
             mend = "The interpreter is slow: use smaller shapes, or allow more time."
             return Refusal("timeout", f"It timed out after {self.calls} calls in {limit}. {mend}")
@@ -137,3 +153,10 @@ class Contestant:
         self._child.stop()
         self._refusal = refusal
         return refusal
+
+
+def _crash(ending: Ending) -> Refusal:
+    if ending.status == -signal.SIGXCPU:
+        return Refusal("compile-error", "It takes too long to compile.")
+    said = ending.output.strip()[-_LAST_WORDS:] if ending.status else ""
+    return Refusal("crash", f"Its process {ending} before returning a result. {said}".strip())

@@ -218,6 +218,10 @@ class _OnGpu(_Judging):
     def run(self) -> None:
         session, job = self.session, self.job
         labels, rehearsal = self.rehearse(job.contract.cells)
+        needed = session.judging_bytes(1 + bool(job.rivals), max(len(job.rivals) - 1, 0))
+        if session.is_large(needed):
+            rehearsal.results()
+        session.reserve(needed)
         battery = self.begin()
         rivals = self._start_rivals()
         session.warm_up()
@@ -227,15 +231,16 @@ class _OnGpu(_Judging):
         _, extra_rehearsal = self.rehearse(extra_cells)
         self._settle(rivals)
         card = Card()
-        with session.measuring():
+        with session.working("screen a candidate"):
             self._time(battery, rivals, card)
-            if job.depth != "screen" or self.gate is None or self.gate.keep or self.gate.wins:
-                for rival in rivals.values() if session.is_crowded else ():
-                    rival.close()
-                extra_rehearsal.results()
+        if job.depth != "screen" or self.gate is None or self.gate.keep or self.gate.wins:
+            for rival in rivals.values() if session.is_crowded else ():
+                rival.close()
+            extra_rehearsal.results()
+            with session.working("run the battery"):
                 self.finish(battery, extra_cells)
-            else:
-                self.not_checked.append("the full battery: it would not be kept")
+        else:
+            self.not_checked.append("the full battery: it would not be kept")
         if sanitizer:
             skipped = sanitizer.conclude()
             (self.not_checked if skipped else self.checks).append(skipped or "compute-sanitizer")
@@ -277,8 +282,7 @@ class _OnGpu(_Judging):
         if "torch.compile" in self.job.source:  # that takes seconds, which others need not wait
             cells = [cell for cell in contract.cells if cell.label in self.job.fallback_cells]
             for request in plan(contract, cells).values():
-                with self.session.host.gpu("compile a fallback", shared=True):
-                    candidate.ask(request)
+                candidate.ask(request)
         for rival in rivals.values():
             with contextlib.suppress(Refusal):  # its first window will fail too, and say why
                 rival.settle()
@@ -286,7 +290,7 @@ class _OnGpu(_Judging):
     def _time(self, battery: Battery, rivals: dict[str, Contestant], card: Card) -> None:
         assert self.examiner is not None
         session, contract = self.session, self.job.contract
-        timer, costs = Timer(session.bench, card, contract.objective), {}
+        timer, costs = Timer(session, card, contract.objective), {}
         for cell in session.largest_first:
             battery.screen(cell)
             sides = [Side(self.examiner, exempt=cell.label in self.job.fallback_cells)]

@@ -20,7 +20,7 @@ from warpwright.evaluator.worker.messages import Program
 from warpwright.evaluator.worker.standalone import Instrumented, Signal, Standalone
 
 _ENTRY = "warpwright.evaluator.worker.standalone:supervise"
-_SANITIZER_SECONDS = 45.0
+_LOADING_SECONDS, _SANITIZER_SECONDS = 90.0, 20.0
 _SANITIZED_ELEMENTS = 1 << 26
 _SANITIZER_FLAGS = ("--tool", "memcheck", "--report-api-errors", "no", "--print-limit", "1")
 _FINDING = re.compile(r"=+ ((?:Invalid|Misaligned|Out-of-range)[^\n]*)\n=+\s+(at [^\n]*)")
@@ -29,11 +29,13 @@ _FINDING = re.compile(r"=+ ((?:Invalid|Misaligned|Out-of-range)[^\n]*)\n=+\s+(at
 class _Run:
     def __init__(self, host: Host, order: Standalone, seconds: float) -> None:
         self._seconds = seconds
-        self._child = host.spawn(_ENTRY, cache=cache_of(order.program), instrumented=True)
+        self._child = host.spawn(
+            _ENTRY, cache=cache_of(order.program), instrumented=True, patient=True
+        )
         self._child.channel.send(order)
 
     def await_loading(self) -> None:
-        self._child.channel.ready(self._seconds)
+        self._child.channel.ready(_LOADING_SECONDS)
 
     def proceed(self) -> None:
         with contextlib.suppress(ChannelClosedError):

@@ -49,14 +49,16 @@ class Rehearsal:
     ) -> None:
         self._host, self._contract, self._program = host, contract, program
         self._requests, self._allowance = requests, allowance
+        self._results: dict[int, Result] = {}
         count = min(processes or spare_cores(), len(requests))
         self._shares = [list(range(first, len(requests), count)) for first in range(count)]
         self._workers = [self._start(share) for share in self._shares]
 
     def results(self) -> list[Result]:
         """One for each request. One that ends its process costs the others nothing."""
-        results: dict[int, Result] = {}
-        for worker, share in zip(self._workers, self._shares, strict=True):
+        results = self._results
+        while self._workers:
+            worker, share = self._workers.pop(0), self._shares.pop(0)
             while share:
                 answers = _answers(worker, len(share))
                 results |= zip(share, answers, strict=False)

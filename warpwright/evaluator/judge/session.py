@@ -14,17 +14,19 @@ from warpwright.contract.errors import TaskError, UnavailableError
 from warpwright.contract.readings import IncumbentName
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.backends import Mode
-from warpwright.evaluator.jobs import Context
+from warpwright.evaluator.jobs import Context, CrampedError
 from warpwright.evaluator.judge.bench import Bench
 from warpwright.evaluator.judge.contestant import Allowance, Contestant
+from warpwright.evaluator.judge.footprint import Footprint
 from warpwright.evaluator.judge.trials import Trials
 from warpwright.evaluator.judge.variations import SIGNED, TIES
 from warpwright.evaluator.machine import this_machine
-from warpwright.evaluator.memory import open_device
+from warpwright.evaluator.memory import open_device, share_of_gpu
 from warpwright.evaluator.task import set_tf32
 from warpwright.evaluator.worker.messages import Compile, Program
 
 _SMALL = 1 << 22
+_LARGE_SHARE = 0.3
 
 
 class Session:
@@ -42,9 +44,13 @@ class Session:
             self.machine = self.machine.model_copy(update=absent)
         self.mode: Mode = "device" if self.on_gpu else "interpret"
         self.device = torch.device("cuda", 0) if self.on_gpu else torch.device("cpu")
-        self.bench = Bench(self.device)
+        self.bench = Bench(self.device, self.host)
         self._workers: list[Contestant] = []
         self._trials: Trials | None = None
+        self._is_warm, self._needs_all_memory = context.is_warm, context.needs_all_memory
+        self._share, self._failed_allocations = 0.0, self._count_failed_allocations()
+        self._ran_out_of_memory = False
+        context.exits.callback(self._close)
         set_tf32(contract.tolerance.tf32)
 
     @property
@@ -73,6 +79,26 @@ class Session:
     def small_cell(self, cell: Cell) -> Cell:
         return self.description.small_cells[self.contract.cells.index(cell)]
 
+    @property
+    def footprints(self) -> list[Footprint]:
+        return [Footprint(self.description, cell) for cell in self.contract.cells]
+
+    def judging_bytes(self, workers: int, idle_workers: int = 0) -> float:
+        return max(footprint.judging(workers, idle_workers) for footprint in self.footprints)
+
+    def is_large(self, size: float) -> bool:
+        """Whether so much memory is too dear to hold while kernels compile."""
+        return self.on_gpu and share_of_gpu(size) > _LARGE_SHARE
+
+    def reserve(self, size: float) -> None:
+        """Wait until other jobs leave this many bytes. Call it before starting workers."""
+        if not self.on_gpu:
+            return
+        share = 1.0 if self._needs_all_memory else share_of_gpu(size)
+        if share > self._share:
+            self._share = share
+            self.host.reserve(share)
+
     def start(self, program: Program, allowance: Allowance) -> Contestant:
         self._workers.append(Contestant(self.host, self.contract, program, self.mode, allowance))
         return self._workers[-1]
@@ -98,9 +124,11 @@ class Session:
         """Load the judge's own GPU code, which takes a while, as the workers compile."""
         open_device(self.device.type)
         cell = self.small_cell(self.largest_first[-1])
-        if not self.on_gpu or (cell in self.contract.cells and self.elements(cell) > _SMALL):
+        is_large = cell in self.contract.cells and self.elements(cell) > _SMALL
+        if not self.on_gpu or self._is_warm or is_large:
             return
-        with self.host.gpu("load the judge", shared=True), contextlib.suppress(TaskError):
+        self._is_warm = True
+        with self.working("load the judge"), contextlib.suppress(TaskError):
             trials = self.trials(cell)
             self.bench.set(trials.own())
             self.bench.rehearse()
@@ -109,16 +137,30 @@ class Session:
         self.bench.clear()
 
     @contextlib.contextmanager
-    def measuring(self) -> Iterator[None]:
-        """The GPU is this job's alone: until its processes have ended, if they fill much of it."""
-        if self.on_gpu:
-            self.host.keep_gpu("measure")
+    def working(self, purpose: str) -> Iterator[None]:
+        """A shared turn for all that is not timed, which gives way to others between calls."""
+        turn = self.host.gpu(purpose, shared=True) if self.on_gpu else contextlib.nullcontext()
         try:
-            yield
+            with turn:
+                yield
         except torch.OutOfMemoryError as error:
+            self._ran_out_of_memory = True
             raise UnavailableError(
                 "The GPU has too little free memory to hold the task's tensors and their truth.",
                 "Use smaller shapes, or end the other processes on it.",
             ) from error
-        if self.on_gpu and not self.is_crowded:
-            self.host.release_gpu()
+
+    def _close(self) -> None:
+        """Whatever memory was short for, a verdict or a truth, must not depend on other jobs."""
+        self._trials = None
+        self.bench.close()
+        was_short = (
+            self._ran_out_of_memory
+            or self._count_failed_allocations() > self._failed_allocations
+            or any(worker.ran_out_of_memory for worker in self._workers)
+        )
+        if was_short and self.on_gpu and self._share < 1 and not self._needs_all_memory:
+            raise CrampedError
+
+    def _count_failed_allocations(self) -> int:
+        return int(torch.cuda.memory_stats().get("num_ooms", 0)) if self.on_gpu else 0

@@ -8,6 +8,7 @@ from warpwright.contract.candidate import Point
 from warpwright.contract.readings import PointReading, Sweep
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.jobs import Context
+from warpwright.evaluator.judge.bench import Answer
 from warpwright.evaluator.judge.contestant import Allowance
 from warpwright.evaluator.judge.examiner import Examiner
 from warpwright.evaluator.judge.rehearsal import Rehearsal, Result, plan, resources_of
@@ -15,11 +16,16 @@ from warpwright.evaluator.judge.session import Session
 from warpwright.evaluator.judge.timing import lead_in_for
 from warpwright.evaluator.protocol import SweepJob
 from warpwright.evaluator.refusal import Refusal
-from warpwright.evaluator.worker.messages import Observed, Program
+from warpwright.evaluator.worker.messages import Observed, Program, Rehearse, Style
 
 _EXTRA_SPILL_BYTES = 64
 """A point that spills this much more than the first of its cell is not worth timing."""
+_COMPILE_SECONDS = 15
 _POINT_SECONDS = 15.0
+_LEAST_POINT_SECONDS, _SLOWEST_POINT = 3.0, 10
+"""Once a point has run, a compiled one gets ten times as long, and this much at least."""
+_LONG_CALL_US = 1000.0
+"""The time of such a call varies so little that a third of the samples will do."""
 _FIRST_SAMPLES = 3
 _CONTENDER = 1.1
 """Points slower than the best by this factor keep their first few samples."""
@@ -35,8 +41,12 @@ def sweep(job: SweepJob, context: Context) -> Sweep:
     cells = [cell for cell in session.largest_first if job.points.get(cell.label)]
     scenes = plan(job.contract, cells)
     asked = [(label, point) for label in scenes for point in job.points[label]]
-    requests = [scenes[label].model_copy(update={"point": point}) for label, point in asked]
+    requests = [_request(job, scenes[label], label, point) for label, point in asked]
     rehearsal = Rehearsal(session.host, job.contract, program, requests, allowance)
+    needed = session.judging_bytes(workers=1)
+    if session.is_large(needed):
+        rehearsal.results()
+    session.reserve(needed)
     timer = _PointTimer(session, program) if session.on_gpu else None
     session.warm_up()
     compiled: dict[str, list[Result]] = {label: [] for label in scenes}
@@ -45,7 +55,7 @@ def sweep(job: SweepJob, context: Context) -> Sweep:
     readings = {}
     if timer:
         timer.await_loading()
-    with session.measuring():
+    with session.working("check tuning points"):
         for cell in cells:
             points = job.points[cell.label]
             results = compiled.get(cell.label, [Observed()] * len(points))
@@ -54,6 +64,14 @@ def sweep(job: SweepJob, context: Context) -> Sweep:
             ]
             readings[cell.label] = tuple(timer.time(cell, found, results) if timer else found)
     return Sweep(readings={label: readings.get(label, ()) for label in job.points})
+
+
+def _request(job: SweepJob, scene: Rehearse, label: str, point: Point) -> Rehearse:
+    """A cell's first point is the anchor, which has the job's whole time, as nvcc may need."""
+    is_capped = job.language == "triton" and point != job.points[label][0]
+    return scene.model_copy(
+        update={"point": point, "cpu_seconds": _COMPILE_SECONDS if is_capped else None}
+    )
 
 
 def _compiled(point: Point, result: Result, timed: bool) -> PointReading:
@@ -66,8 +84,8 @@ def _compiled(point: Point, result: Result, timed: bool) -> PointReading:
 class _Entry:
     """The points of one cell that launch the same binaries on the same grids."""
 
-    def __init__(self, point: Point) -> None:
-        self.point = point
+    def __init__(self, reading: PointReading) -> None:
+        self.point, self.is_compiled = reading.point, bool(reading.resources)
         self.error: str | None = None
         self.device_us: list[float] = []
         self.launches = 0
@@ -82,6 +100,7 @@ class _PointTimer:
     def __init__(self, session: Session, program: Program) -> None:
         self._session, self._program = session, program
         self._examiner = self._start()
+        self._first_seconds: float | None = None
 
     def await_loading(self) -> None:
         with contextlib.suppress(Refusal):  # each point will then fail, and say why
@@ -96,18 +115,14 @@ class _PointTimer:
         chosen = [
             None
             if reading.error
-            else entries.setdefault(_identity(result, reading), _Entry(reading.point))
+            else entries.setdefault(_identity(result, reading), _Entry(reading))
             for reading, result in zip(readings, results, strict=True)
         ]
+        self._first_seconds = None
         for entry in entries.values():
-            self._sample(entry, _FIRST_SAMPLES, first=True)
-        working = sorted((e for e in entries.values() if not e.error), key=lambda e: e.median)
-        finalists = [e for e in working[:_FINALISTS] if e.median <= _CONTENDER * working[0].median]
-        while len(finalists) > 1 and (due := [e for e in finalists if self._wants_more(e)]):
-            for entry in due:
-                self._sample(entry, _FINAL_SAMPLES // 3)
-        hosts = {e.launches: e for e in reversed(working) if not e.error}
-        host_us = {launches: self._host_us(entry) for launches, entry in hosts.items()}
+            self._check(entry)
+        with self._session.host.gpu("time tuning points"):
+            host_us = self._rank([entry for entry in entries.values() if not entry.error])
         return [
             reading if entry is None else self._reading(reading, entry, host_us)
             for reading, entry in zip(readings, chosen, strict=True)
@@ -124,32 +139,55 @@ class _PointTimer:
             cost += entry.peak_bytes
         return reading.model_copy(update={"cost": cost})
 
-    def _wants_more(self, entry: _Entry) -> bool:
-        return entry.error is None and len(entry.device_us) < _FINAL_SAMPLES
+    def _check(self, entry: _Entry) -> None:
+        """A first call loads the point's code, and shows whether it is worth timing."""
+        if answer := self._call(entry, "guarded", 1):
+            entry.launches = sum(len(seen.launches) for seen in answer.reply.observed)
+            self._first_seconds = self._first_seconds or answer.seconds
 
-    def _sample(self, entry: _Entry, count: int, first: bool = False) -> None:
-        examiner, frames = self._examiner, self._session.bench.frames
-        examiner.contestant.allowance = Allowance(_POINT_SECONDS)
+    def _rank(self, entries: Sequence[_Entry]) -> dict[int, float]:
+        """Samples them, the contenders more often. Gives the host's time by number of launches."""
+        thrift = 1
+        for entry in entries:
+            self._sample(entry, _FIRST_SAMPLES // thrift)
+            thrift = thrift if entry.error else 3 if entry.median > _LONG_CALL_US else 1
+        working = sorted((e for e in entries if not e.error), key=lambda e: e.median)
+        finalists = [e for e in working[:_FINALISTS] if e.median <= _CONTENDER * working[0].median]
+        wanted = _FINAL_SAMPLES // (3 if working and working[0].median > _LONG_CALL_US else 1)
+        while len(finalists) > 1 and (
+            due := [e for e in finalists if not e.error and len(e.device_us) < wanted]
+        ):
+            for entry in due:
+                self._sample(entry, wanted // 3)
+        hosts = {e.launches: e for e in reversed(working) if not e.error}
+        return {launches: self._host_us(entry) for launches, entry in hosts.items()}
+
+    def _sample(self, entry: _Entry, count: int) -> None:
+        if answer := self._call(entry, "device", min(count, self._session.bench.frames)):
+            entry.device_us += answer.reply.microseconds
+            entry.peak_bytes = answer.reply.peak_bytes or 0
+
+    def _call(self, entry: _Entry, style: Style, count: int) -> Answer | None:
+        seconds = _POINT_SECONDS
+        if entry.is_compiled and self._first_seconds:
+            seconds = min(max(_SLOWEST_POINT * self._first_seconds, _LEAST_POINT_SECONDS), seconds)
+        worker = self._examiner.contestant
+        worker.allowance = Allowance(seconds if worker.calls else _POINT_SECONDS)
         try:
-            if first:
-                observed = examiner.call("guarded", point=entry.point).reply.observed
-                entry.launches = len(observed[0].launches)
-            reply = examiner.call("device", range(min(count, frames)), point=entry.point).reply
+            return self._examiner.call(style, range(count), point=entry.point)
         except Refusal as refusal:
             entry.error = refusal.reason
             if refusal.fault not in ("wrong-values", "unwritten-output", "compile-error"):
-                examiner.contestant.close()  # its context may be broken
+                worker.close()  # its context may be broken
                 self._examiner = self._start()
-            return
-        entry.device_us += reply.microseconds
-        entry.peak_bytes = reply.peak_bytes or 0
+            return None
 
     def _host_us(self, entry: _Entry) -> float:
         """Measured once for each number of launches: between points it is only noise."""
         try:
             answer = self._examiner.call(
                 "host",
-                range(self._session.bench.frames),
+                range(1 if entry.median > _LONG_CALL_US else self._session.bench.frames),
                 point=entry.point,
                 lead_in=lead_in_for(entry.median),
             )

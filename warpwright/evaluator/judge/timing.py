@@ -6,10 +6,13 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import torch
+
 from warpwright.contract.contract import Objective
 from warpwright.contract.readings import Timing
-from warpwright.evaluator.judge.bench import Answer, Bench
+from warpwright.evaluator.judge.bench import Answer
 from warpwright.evaluator.judge.examiner import Examiner
+from warpwright.evaluator.judge.session import Session
 from warpwright.evaluator.judge.trials import Trials
 from warpwright.evaluator.measure.card import Card
 from warpwright.evaluator.measure.gate import Costs, estimate, is_undecided
@@ -17,7 +20,7 @@ from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.worker.messages import Style
 
 _ROUNDS, _MAX_ROUNDS = 3, 6
-_SAMPLES_A_ROUND = 8
+_SAMPLES_A_ROUND, _FEWEST = 8, 2
 _MICROSECONDS_A_ROUND = 8000
 """A long kernel needs few samples: its time varies little."""
 _WALL_FRAMES = 4
@@ -67,6 +70,13 @@ class Side:
     def host_bound(self) -> bool:
         return _median(self.host) > self.device_us
 
+    @property
+    def may_be_host_bound(self) -> bool:
+        return _median(self.host) > _CLOSE * self.device_us
+
+    def calls_a_round(self, fewest: int) -> int:
+        return max(min(_SAMPLES_A_ROUND, math.ceil(_MICROSECONDS_A_ROUND / self.device_us)), fewest)
+
     def costs(self, objective: Objective) -> Costs:
         if objective == "energy":
             return Costs(self.joules, _ENERGY_RESOLUTION)
@@ -98,50 +108,57 @@ class Side:
 
 
 class Timer:
-    def __init__(self, bench: Bench, card: Card, objective: Objective) -> None:
-        self._bench, self._card, self._objective = bench, card, objective
+    def __init__(self, session: Session, card: Card, objective: Objective) -> None:
+        self._bench, self._host = session.bench, session.host
+        self._card, self._objective = card, objective
         self._core: int | None = None
 
     def compare(self, trials: Trials, sides: Sequence[Side], floor_us: float | None = None) -> None:
         """Fill in the sides' samples. A candidate comes first, and its rival, if any, second."""
-        self._core = ctypes.CDLL(None).sched_getcpu()
+        self._refill(trials)
+        for side in sides:
+            self._window(side, "device", frames=1)  # loads code and fills the allocator
+        torch.cuda.synchronize()
+        with self._host.gpu("time the incumbents" if sides[0].trusted else "time a candidate"):
+            self._core = ctypes.CDLL(None).sched_getcpu()
+            self._sample(trials, sides)
+            for side in sides:
+                if not side.trusted:
+                    self._cross_check(side, sides, floor_us)
+            if self._objective == "energy":
+                for side in (*sides, *reversed(sides), *sides):
+                    self._meter(side)
+            self._core = None
+
+    def _sample(self, trials: Trials, sides: Sequence[Side]) -> None:
         for number in range(_MAX_ROUNDS):
-            self._bench.clear()
-            self._bench.set(trials.own())
-            if number == 0:
-                for side in sides:
-                    self._window(side, "device", frames=1)  # loads code and fills the allocator
+            if number and not sides[0].trusted:  # an incumbent remembers no values
+                self._refill(trials)
             self._round(sides, number)
             if self._is_enough([side for side in sides if not side.refusal], number + 1):
-                break
-        for side in sides:
-            if not side.trusted:
-                self._cross_check(side, sides, floor_us)
-        if self._objective == "energy":
-            for side in (*sides, *reversed(sides), *sides):
-                self._meter(side)
+                return
+
+    def _refill(self, trials: Trials) -> None:
+        self._bench.clear()
+        self._bench.set(trials.own())
 
     def _round(self, sides: Sequence[Side], number: int) -> None:
+        earlier = {id(side): len(side.device) for side in sides}
         for turn in range(_SAMPLES_A_ROUND):
             for side in _turns(sides, number + turn):
-                if turn == 0 or (
-                    not side.refusal and turn * self._frames(side) < self._wanted(side)
-                ):
+                taken = len(_flat(side.device[earlier[id(side)] :]))
+                if not side.refusal and (not taken or taken < side.calls_a_round(_FEWEST)):
                     self._device_window(side, first=turn == 0)
         self._card.sample()
         for side in _turns(sides, number):
-            self._wall_window(side)
+            self._wall_window(side, side if sides[0].trusted else sides[0])
         for turn in range(_HOST_WINDOWS_IF_CLOSE):
             for side in _turns(sides, number + turn):
-                self._host_window(side)
-            if not any(_median(s.host) > _CLOSE * s.device_us for s in sides if not s.refusal):
-                break
+                if turn == 0 or (not side.refusal and side.may_be_host_bound):
+                    self._host_window(side)
 
-    def _wanted(self, side: Side) -> int:
-        return max(min(_SAMPLES_A_ROUND, math.ceil(_MICROSECONDS_A_ROUND / side.device_us)), 3)
-
-    def _frames(self, side: Side) -> int:
-        return min(self._bench.frames, self._wanted(side) if side.device else 4)
+    def _frames(self, side: Side, fewest: int = _FEWEST) -> int:
+        return min(self._bench.frames, side.calls_a_round(fewest) if side.device else _FEWEST)
 
     def _device_window(self, side: Side, first: bool) -> None:
         if answer := self._window(side, "device", self._frames(side)):
@@ -149,8 +166,9 @@ class Timer:
             side.first_sights += answer.reply.microseconds[:1] if first else ()
             side.peak_bytes = max(side.peak_bytes, answer.reply.peak_bytes or 0)
 
-    def _wall_window(self, side: Side) -> None:
-        if answer := self._window(side, "wall", min(self._bench.frames, _WALL_FRAMES)):
+    def _wall_window(self, side: Side, candidate: Side) -> None:
+        """A rival makes as many calls as its candidate, so that their overheads are alike."""
+        if answer := self._window(side, "wall", min(self._frames(candidate, 1), _WALL_FRAMES)):
             wall = list(answer.reply.microseconds)
             side.wall.append(wall)
             side.unclaimed.append((answer.seconds * 1e6 - sum(wall)) / len(wall))
@@ -158,8 +176,8 @@ class Timer:
     def _host_window(self, side: Side) -> None:
         if side.refusal:
             return
-        frames, lead_in = self._frames(side), lead_in_for(side.device_us)
-        if not side.host:
+        frames, lead_in = self._frames(side, 1), lead_in_for(side.device_us)
+        if not side.host and frames > 1:
             self._window(side, "host", frames)  # its allocator must make room for all the outputs
         if answer := self._window(side, "host", frames, lead_in):
             side.host.append(list(answer.reply.microseconds))
@@ -195,7 +213,7 @@ class Timer:
         if below_floor or self._judged_us(side, others) > self._believable(side):
             for _ in range(_HOST_WINDOWS_IF_CLOSE):
                 for each in (side, *others):
-                    self._wall_window(each)
+                    self._wall_window(each, side)
         judged = self._judged_us(side, others)
         if below_floor:
             flag = f"far below the floor of {floor_us:.1f} us; the judge's clock allows"
@@ -240,7 +258,7 @@ class Timer:
 
 def lead_in_for(device_us: float) -> int:
     """Enough calls to warm the host's caches, as a user's loop has."""
-    return min(math.ceil(_MICROSECONDS_A_ROUND / 2 / device_us), _MAX_LEAD_IN)
+    return min(int(_MICROSECONDS_A_ROUND / 2 / device_us), _MAX_LEAD_IN)
 
 
 def _turns(sides: Sequence[Side], number: int) -> Sequence[Side]:

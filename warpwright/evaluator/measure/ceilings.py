@@ -6,8 +6,11 @@ from collections.abc import Callable
 import torch
 
 from warpwright.contract.readings import Ceilings
+from warpwright.evaluator.jobs import Context
+from warpwright.evaluator.memory import open_device, share_of_gpu
+from warpwright.evaluator.outcome import CeilingsJob
 
-_COPY_BYTES = 1 << 30
+_COPY_BYTES, _ALL_BYTES = 1 << 30, 3 << 30
 _MATMULS = {
     "bfloat16": (torch.bfloat16, 8192),
     "float16": (torch.float16, 8192),
@@ -18,12 +21,13 @@ _MATMULS = {
 _REPEATS = 7
 
 
-def load_libraries() -> None:
-    """Most of a first measurement's time, and no part of it that needs the GPU alone."""
-    for dtype, _ in _MATMULS.values():
-        square = torch.randn(256, 256, dtype=dtype, device="cuda")
-        square @ square.T
-    torch.cuda.synchronize()
+def report_ceilings(_: CeilingsJob, context: Context) -> Ceilings:
+    open_device("cuda")
+    context.host.reserve(share_of_gpu(_ALL_BYTES))
+    with context.host.gpu("load libraries", shared=True):
+        _load_libraries()
+    with context.host.gpu("measure ceilings"):
+        return measure_ceilings()
 
 
 def measure_ceilings() -> Ceilings:
@@ -34,6 +38,14 @@ def measure_ceilings() -> Ceilings:
         matmul_flops_per_second={name: _matmul_rate(name) for name in _MATMULS},
         measured=True,
     )
+
+
+def _load_libraries() -> None:
+    """Most of a first measurement's time, and no part of it that needs the GPU alone."""
+    for dtype, _ in _MATMULS.values():
+        square = torch.randn(256, 256, dtype=dtype, device="cuda")
+        square @ square.T
+    torch.cuda.synchronize()
 
 
 def _matmul_rate(name: str) -> float:

@@ -36,9 +36,9 @@ _MAX_PROBES = 32
 _FEW_MISMATCHES = 100
 _TF32_FLOOR = 2.0**-9
 """Tensor cores may cut both operands short where the library rounds them, and that adds up."""
-_WHOLE_BYTES = 12 << 30
+WHOLE_BYTES = 12 << 30
 """A truth that would need more memory than this is computed in slices, where that is the same."""
-_SLICE_BYTES = 4 << 30
+SLICE_BYTES = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class Oracle:
         given = [t for t in pytree.tree_leaves(values.arguments) if isinstance(t, torch.Tensor)]
         narrowest = min((t.element_size() for t in given if t.is_floating_point()), default=4)
         needed = native_bytes * 8 // max(narrowest, 2)
-        if needed > _WHOLE_BYTES and (cuts := self._cuts(values, reference, needed)):
+        if needed > WHOLE_BYTES and (cuts := self._cuts(values, reference, needed)):
             truth = {
                 name: torch.empty_like(t, dtype=torch.float32) for name, t in reference.items()
             }
@@ -192,7 +192,7 @@ class Oracle:
         ):
             return []
         (extent,) = extents
-        step = max(extent * _SLICE_BYTES // needed, 1)
+        step = max(extent * SLICE_BYTES // needed, 1)
         cuts = [_Cut(extent, slice(start, start + step)) for start in range(0, extent, step)]
         if len(cuts) < 2:
             return []

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +12,12 @@ from pydantic import Field
 from warpwright.contract.record import Record
 from warpwright.evaluator.processes.channel import Channel
 
+Compiler = Literal["inductor", "nvrtc"]
+
+PATIENCE = 10
+"""The niceness of compilers, so that whoever has the GPU does not wait for a core."""
 _CACHE_NAME = r"^[a-z0-9-]{1,64}$"
+_SHORTEST_TURN_SECONDS = 0.05
 
 
 class Assignment(Record):
@@ -22,10 +28,10 @@ class Assignment(Record):
     attachments: dict[str, Path] = {}
     gpu_lock: Path | None = None
     lock_log: Path | None = None
-    name: str = ""
-    """The job, as the log calls it."""
+    name: str = "machine"
+    """The task, as the log calls it."""
     instruments: bool = False
-    compilers: tuple[Literal["inductor", "nvrtc"], ...] = ()
+    compilers: tuple[Compiler, ...] = ()
     """Those that the job will use and that not every job does. The warm parent loads them."""
 
 
@@ -36,6 +42,7 @@ class Spawn(Record):
     borrowed: str | None = Field(default=None, pattern=_CACHE_NAME)
     hosted: bool = False
     instrumented: bool = False
+    patient: bool = False
 
 
 class Stop(Record):
@@ -46,16 +53,30 @@ class Stop(Record):
 
 class Lock(Record):
     kind: Literal["lock"] = "lock"
-    hold: bool
-    shared: bool = False
-    purpose: str = Field(default="", max_length=64)
+    shared: bool
+    purpose: str = Field(max_length=64)
+
+
+class Unlock(Record):
+    kind: Literal["unlock"] = "unlock"
+
+
+class Reserve(Record):
+    kind: Literal["reserve"] = "reserve"
+    share: float = Field(gt=0, le=1)
+
+
+class Dismiss(Record):
+    kind: Literal["dismiss"] = "dismiss"
 
 
 class Clock(Record):
     kind: Literal["clock"] = "clock"
 
 
-Request = Annotated[Spawn | Stop | Lock | Clock, Field(discriminator="kind")]
+Request = Annotated[
+    Spawn | Stop | Lock | Unlock | Reserve | Dismiss | Clock, Field(discriminator="kind")
+]
 
 
 class Spawned(Record):
@@ -104,7 +125,8 @@ class Host:
 
     def __init__(self, keeper: Channel) -> None:
         self._keeper = keeper
-        self._holds_gpu = False
+        self._turn: Lock | None = None
+        self._turn_began = 0.0
 
     def read_greeting(self) -> None:
         """A keeper tells its owner the time as soon as it exists."""
@@ -118,12 +140,13 @@ class Host:
         borrowed: str | None = None,
         hosted: bool = False,
         instrumented: bool = False,
+        patient: bool = False,
     ) -> Child:
         """Fork a confined child from the warm parent, and call `entry(place)` in it.
 
         `entry` is "module:function". Children of one reference that name the same `cache` share
         compiled artefacts, across jobs too; it starts with a copy of the `borrowed` one.
-        Only a `hosted` child gets a `Host` of its own.
+        Only a `hosted` child gets a `Host` of its own. A `patient` one leaves the CPU to others.
         """
         self._keeper.send(
             Spawn(
@@ -132,47 +155,69 @@ class Host:
                 borrowed=borrowed,
                 hosted=hosted,
                 instrumented=instrumented,
+                patient=patient,
             )
         )
         number = self._keeper.receive(Spawned).child
         return Child(self._keeper, number, Channel(self._keeper.take_descriptor()))
 
     def clock(self) -> float:
-        """Seconds since the job began, less those spent waiting for other jobs to leave the GPU."""
-        self._keeper.send(Clock())
-        return self._keeper.receive(Time).seconds
+        """The keeper's seconds, less those spent waiting for other jobs to leave the GPU."""
+        return self._ask(Clock())
+
+    @property
+    def has_turn(self) -> bool:
+        return self._turn is not None
+
+    def reserve(self, share: float) -> None:
+        """Wait for a share of the GPU's memory, in place of any earlier one. Not during a turn."""
+        self._turn = None
+        self._ask(Reserve(share=share))
 
     @contextlib.contextmanager
     def gpu(self, purpose: str, shared: bool = False) -> Iterator[None]:
         """Have the GPU alone, among all Warpwright processes on this machine.
 
-        Work that is neither timed nor large may be `shared`: it only keeps out of others' timings.
+        Work that is not timed may be `shared`: it only keeps out of others' timings.
         """
-        if self._holds_gpu:
+        before = self._turn
+        if before and not before.shared:
             yield
             return
-        self._lock(Lock(hold=True, shared=shared, purpose=purpose))
+        self._take(Lock(shared=shared, purpose=purpose))
         try:
             yield
         finally:
-            self.release_gpu()
+            self._take(before)
 
-    def keep_gpu(self, purpose: str = "") -> None:
-        """Have the GPU alone until the job has ended and its memory is free again."""
-        if not self._holds_gpu:
-            self._lock(Lock(hold=True, purpose=purpose))
+    def give_way(self) -> None:
+        """Let the timings go first that have waited for a shared turn. The GPU must be idle."""
+        turn = self._turn
+        if turn and turn.shared and time.monotonic() - self._turn_began > _SHORTEST_TURN_SECONDS:
+            self._take(turn)
 
-    def release_gpu(self) -> None:
-        self._lock(Lock(hold=False))
+    def keep_gpu(self, purpose: str) -> None:
+        """Have the GPU and its memory alone, until the job has ended and that is free again."""
+        if self._turn is None or self._turn.shared:
+            self.reserve(1.0)
+            self._take(Lock(shared=False, purpose=purpose))
+
+    def dismiss(self) -> None:
+        """End all other children. Room and turn are given back as soon as their memory is."""
+        self._turn = None
+        self._ask(Dismiss())
 
     def close(self) -> None:
         """Give the line up for good, before running code that must not have it."""
         self._keeper.close()
 
-    def _lock(self, request: Lock) -> None:
+    def _take(self, turn: Lock | None) -> None:
+        self._ask(turn or Unlock())
+        self._turn, self._turn_began = turn, time.monotonic()
+
+    def _ask(self, request: Record) -> float:
         self._keeper.send(request)
-        self._keeper.receive(Time)
-        self._holds_gpu = request.hold
+        return self._keeper.receive(Time).seconds
 
 
 class Place:

@@ -1,7 +1,7 @@
-"""The keeper of one job: forks its confined children, and leaves nothing of them behind.
+"""The keeper of one judge: forks its confined children, and leaves nothing of them behind.
 
 It runs no task or candidate code and never opens the GPU, so it can always fork and always clean
-up. The job ends when the owner's line closes, whether the owner finished, cancelled or died.
+up. All ends when the owner's line closes, whether the owner finished, cancelled or died.
 """
 
 import contextlib
@@ -19,32 +19,38 @@ from pathlib import Path
 from typing import NoReturn
 
 from warpwright.evaluator.processes.channel import Channel, ChannelClosedError
+from warpwright.evaluator.processes.claims import Claims
 from warpwright.evaluator.processes.host import (
+    PATIENCE,
     Assignment,
     Clock,
+    Dismiss,
     Ending,
     Host,
     Lock,
     Place,
     Request,
+    Reserve,
     Spawn,
     Spawned,
     Stop,
     Time,
+    Unlock,
 )
-from warpwright.evaluator.processes.lock import Claim
+from warpwright.evaluator.processes.lock import POLL_SECONDS, Claim
 from warpwright.evaluator.processes.sandbox import confine
 
 _KEPT_OUTPUT_BYTES = 4096
 _MAX_CHILDREN = 128
 _MESSAGE_SECONDS = 5.0
-_LOCK_POLL_SECONDS = 0.004
 
 
 @dataclass
 class _Process:
     pid: int
     output: int
+    scratch: Path
+    line: Channel | None
     tail: bytes = b""
 
     def drain(self) -> bool:
@@ -67,6 +73,14 @@ class _Process:
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
+@dataclass
+class _Departure:
+    """Children that have been killed, and the claims that hold until their memory is back."""
+
+    processes: list[_Process]
+    claims: list[Claim]
+
+
 class Keeper:
     def __init__(self, owner: Channel, assignment: Assignment) -> None:
         self._owner = owner
@@ -75,40 +89,36 @@ class Keeper:
         self._lines = [owner]
         self._children: dict[int, _Process] = {}
         self._printing: list[_Process] = []
-        self._claims: dict[Channel, Claim] = {}
-        self._start = time.monotonic()
-        self._waited = 0.0
+        self._claims = Claims(assignment)
+        self._departures: list[_Departure] = []
 
     def serve(self) -> None:
         try:
-            with contextlib.suppress(ChannelClosedError):
-                self._tell_time(self._owner)
+            self._tell_time(self._owner)
             while self._owner in self._lines:
                 self._step()
         finally:
-            for process in self._children.values():
-                process.kill()
-            for process in self._children.values():
-                process.reap()  # the GPU stays locked until their memory is back
-            for line in list(self._claims):
-                self._release_gpu(line)
+            for line in self._lines:
+                self._dismiss(line, everyone=True)
+            self._dismiss(self._owner, everyone=True)
+            for departure in self._departures:
+                self._see_off(departure)
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _step(self) -> None:
-        granted = [claim.granted for claim in self._claims.values()]
         outputs = {process.output: process for process in self._printing}
-        before = time.monotonic()
-        timeout = None if all(granted) else _LOCK_POLL_SECONDS
+        timeout = POLL_SECONDS if self._departures else self._claims.poll_seconds
         sources: list[int | Channel] = [*outputs, *self._lines]
         readable, _, _ = select.select(sources, [], [], timeout)
-        if granted and not any(granted):
-            self._waited += time.monotonic() - before
         for source in readable:
             if isinstance(source, Channel):
                 self._answer(source)
             elif outputs[source] in self._printing and not outputs[source].drain():
                 self._printing.remove(outputs[source])
-        self._grant_gpu()
+        while self._departures and all(p.has_ended() for p in self._departures[0].processes):
+            self._see_off(self._departures.pop(0))
+        for line in self._claims.grant():
+            self._tell_time(line)
 
     def _answer(self, line: Channel) -> None:
         try:
@@ -117,44 +127,47 @@ class Keeper:
                     self._spawn(request, line)
                 case Stop() as request:
                     line.send(self._stop(request), timeout=_MESSAGE_SECONDS)
-                case Lock(hold=True) as request:
-                    self._release_gpu(line)
-                    self._claims[line] = Claim(
-                        self._assignment.gpu_lock, request.shared, request.purpose
-                    )
-                case Lock(hold=False):
-                    self._release_gpu(line)
+                case Lock() | Reserve() as request:
+                    self._claims.ask(line, request)
+                case Unlock():
+                    self._claims.end_turn(line)
+                    self._tell_time(line)
+                case Dismiss():
+                    self._dismiss(line)
                     self._tell_time(line)
                 case Clock():
                     self._tell_time(line)
         except (ChannelClosedError, TimeoutError):
             self._lines.remove(line)
-            self._release_gpu(line)
+            for claim in self._claims.withdraw(line):
+                self._claims.close(claim)
             line.close()
 
     def _tell_time(self, line: Channel) -> None:
-        seconds = time.monotonic() - self._start - self._waited
-        line.send(Time(seconds=seconds), timeout=_MESSAGE_SECONDS)
+        with contextlib.suppress(ChannelClosedError, TimeoutError):  # its next read will fail too
+            line.send(Time(seconds=self._claims.clock()), timeout=_MESSAGE_SECONDS)
 
-    def _grant_gpu(self) -> None:
-        """A job that has the GPU alone may share it with its own workers."""
-        ours = any(claim.granted and not claim.shared for claim in self._claims.values())
-        for line, claim in self._claims.items():
-            if claim.granted:
-                continue
-            if ours and claim.shared:
-                claim.close()
-            elif not claim.attempt():
-                continue
-            claim.grant()
-            with contextlib.suppress(ChannelClosedError, TimeoutError):
-                self._tell_time(line)
+    def _dismiss(self, line: Channel, everyone: bool = False) -> None:
+        leaving = [p for p in self._children.values() if everyone or p.line is not line]
+        for process in leaving:
+            del self._children[process.pid]
+            process.kill()
+        self._departures.append(_Departure(leaving, self._claims.withdraw(line)))
 
-    def _release_gpu(self, line: Channel) -> None:
-        if claim := self._claims.pop(line, None):
-            claim.close()
-            if log := self._assignment.lock_log:
-                claim.turn(self._assignment.name).append_to(log)
+    def _see_off(self, departure: _Departure) -> None:
+        for process in departure.processes:
+            self._bury(process)
+        for claim in departure.claims:
+            self._claims.close(claim)
+
+    def _bury(self, process: _Process) -> int:
+        status = process.reap()
+        process.drain()
+        if process in self._printing:
+            self._printing.remove(process)
+        os.close(process.output)
+        shutil.rmtree(process.scratch, ignore_errors=True)
+        return status
 
     def _stop(self, request: Stop) -> Ending:
         process = self._children.pop(request.child, None)
@@ -164,11 +177,7 @@ class Keeper:
         while not (ended := process.has_ended()) and time.monotonic() < deadline:
             time.sleep(0.005)
         process.kill()
-        status = process.reap()
-        process.drain()
-        if process in self._printing:
-            self._printing.remove(process)
-        os.close(process.output)
+        status = self._bury(process)
         return Ending(
             status=status if ended else None, output=process.tail.decode(errors="replace")
         )
@@ -179,9 +188,10 @@ class Keeper:
         near, far = Channel.pair()
         hosting, hosted = Channel.pair() if request.hosted else (None, None)
         output, printed = os.pipe()
+        scratch = Path(tempfile.mkdtemp(dir=self._folder))
         pid = os.fork()
         if pid == 0:
-            self._become_child(request, far, hosted, printed)
+            self._become_child(request, far, hosted, printed, scratch)
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
         os.set_blocking(output, False)
@@ -190,13 +200,13 @@ class Keeper:
         if hosting and hosted:
             hosted.close()
             self._lines.append(hosting)
-        self._children[pid] = _Process(pid, output)
+        self._children[pid] = _Process(pid, output, scratch, hosting)
         self._printing.append(self._children[pid])
         with contextlib.closing(near):
             line.send(Spawned(child=pid), [near.fileno()], _MESSAGE_SECONDS)
 
     def _become_child(
-        self, request: Spawn, channel: Channel, keeper: Channel | None, printed: int
+        self, request: Spawn, channel: Channel, keeper: Channel | None, printed: int, scratch: Path
     ) -> NoReturn:
         status = 1
         try:
@@ -204,7 +214,9 @@ class Keeper:
             os.dup2(printed, 1)
             os.dup2(printed, 2)
             _close_all_but({channel.fileno(), keeper.fileno() if keeper else -1})
-            confinement = self._move_in(request)
+            if request.patient and self._assignment.gpu_lock:
+                os.nice(PATIENCE)
+            confinement = self._move_in(request, scratch)
             entry = pkgutil.resolve_name(request.entry)
             entry(Place(channel, Host(keeper) if keeper else None, confinement))
             status = 0
@@ -220,9 +232,8 @@ class Keeper:
                 sys.stderr.flush()
             os._exit(status)
 
-    def _move_in(self, request: Spawn) -> dict[str, bool]:
+    def _move_in(self, request: Spawn, scratch: Path) -> dict[str, bool]:
         assignment = self._assignment
-        scratch = Path(tempfile.mkdtemp(dir=self._folder))
         cache = scratch / "cache"
         cache.mkdir()
         if request.cache:

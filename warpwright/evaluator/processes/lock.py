@@ -1,33 +1,45 @@
-"""One GPU among all Warpwright processes of a machine, by a file lock.
+"""One GPU among all Warpwright processes of a machine, by file locks.
 
-Sharers may join a shared hold that others are waiting out. They cannot starve those for long,
-since each goes on to want the GPU alone, and sharing in batches is what keeps the queue short.
+A job first claims room, a share of the GPU's memory, and then takes turns: shared ones for work
+that is not timed, and alone for timings. Nobody waits for room during a turn, so none deadlocks.
+A claim that has waited too long shuts a door on newcomers, so none starves.
 """
 
 import contextlib
-import fcntl
+import math
 import os
+import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from warpwright.contract.record import Record
 from warpwright.contract.settings import Settings
 
+if sys.platform != "win32":  # the commands that judge nothing work there too
+    import fcntl
+
 Hold = Callable[[str], contextlib.AbstractContextManager[object]]
 """Given a purpose, has the GPU alone for as long as its context lasts."""
+Kind = Literal["alone", "shared", "room"]
 
+POLL_SECONDS = 0.004
 _FOLDER = Path("/tmp")
 """The same for every user and every `WARPWRIGHT_HOME`, as the GPU is."""
-_POLL_SECONDS = 0.004
+_TURN_PATIENCE_SECONDS = 0.3
+"""Sharers get this long at a stretch: they overlap well, and each change of hands idles the GPU."""
+_ROOM_PATIENCE_SECONDS = 15.0
+_ROOM_UNITS = 40
 
 
-class Turn(Record):
+class Logged(Record):
     """One line of the lock's log. Times are seconds; `asked` counts from the epoch."""
 
     job: str
     purpose: str
-    shared: bool
+    kind: Kind
     asked: float
     waited: float
     held: float
@@ -37,48 +49,110 @@ class Turn(Record):
             lines.write(self.model_dump_json() + "\n")
 
 
-class Claim:
-    """A wish for the GPU. Closing it gives the GPU back, and so does the end of the process."""
+class Claim(ABC):
+    """A wish for the GPU. Closing it gives that back, and so does the end of the process."""
 
-    def __init__(self, path: Path | None, shared: bool, purpose: str = "") -> None:
-        self.shared, self._purpose = shared, purpose
+    def __init__(self, lock: Path | None, kind: Kind, purpose: str) -> None:
+        self.kind, self._lock, self._purpose = kind, lock, purpose
+        self._files: dict[str, int] = {}
         self._asked = time.time()
         self._granted: float | None = None
-        self._file = None if path is None else _open(path)
 
     @property
     def granted(self) -> bool:
         return self._granted is not None
 
+    def attempt(self) -> bool:
+        if self._lock is None or self._acquire():
+            self.grant()
+        return self.granted
+
     def grant(self) -> None:
         self._granted = time.time()
 
-    def turn(self, job: str) -> Turn:
+    def close(self) -> None:
+        for file in self._files.values():
+            fcntl.flock(file, fcntl.LOCK_UN)  # a fork may hold a copy for a moment longer
+            os.close(file)
+        self._files = {}
+
+    def logged(self, job: str) -> Logged:
         now = time.time()
         granted = self._granted or now
-        return Turn(
+        return Logged(
             job=job,
             purpose=self._purpose,
-            shared=self.shared,
+            kind=self.kind,
             asked=round(self._asked, 3),
             waited=round(granted - self._asked, 3),
             held=round(now - granted, 3),
         )
 
-    def attempt(self) -> bool:
-        mode = fcntl.LOCK_SH if self.shared else fcntl.LOCK_EX
+    @abstractmethod
+    def _acquire(self) -> bool: ...
+
+    def _has_waited(self, seconds: float) -> bool:
+        return time.time() - self._asked > seconds
+
+    def _take(self, name: str, mode: int) -> bool:
+        assert self._lock is not None
+        if name not in self._files:
+            self._files[name] = _open(self._lock.with_suffix("") / name if name else self._lock)
         try:
-            if self._file is not None:
-                fcntl.flock(self._file, mode | fcntl.LOCK_NB)
+            fcntl.flock(self._files[name], mode | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True
 
-    def close(self) -> None:
-        if self._file is not None:
-            fcntl.flock(self._file, fcntl.LOCK_UN)  # a fork may hold a copy for a moment longer
-            os.close(self._file)
-            self._file = None
+    def _drop(self, name: str) -> None:
+        if name in self._files:
+            fcntl.flock(self._files[name], fcntl.LOCK_UN)
+
+    def _is_open(self, door: str) -> bool:
+        is_open = self._take(door, fcntl.LOCK_EX)
+        self._drop(door)
+        return is_open
+
+
+class Turn(Claim):
+    def __init__(self, lock: Path | None, shared: bool, purpose: str = "") -> None:
+        super().__init__(lock, "shared" if shared else "alone", purpose)
+
+    def join(self) -> None:
+        """Beside a sharer of the same job, which may be waiting for this one: no door stops it."""
+        if self._lock is not None:
+            self._take("", fcntl.LOCK_SH)
+        self.grant()
+
+    def _acquire(self) -> bool:
+        if self.kind == "shared":
+            return self._is_open("door") and self._take("", fcntl.LOCK_SH)
+        if self._take("", fcntl.LOCK_EX):
+            self._drop("door")
+            return True
+        if self._has_waited(_TURN_PATIENCE_SECONDS):
+            self._take("door", fcntl.LOCK_SH)
+        return False
+
+
+class Room(Claim):
+    def __init__(self, lock: Path | None, share: float) -> None:
+        super().__init__(lock, "room", f"{share:.0%} of the memory")
+        self._wanted = math.ceil(min(share, 1) * _ROOM_UNITS)
+        self._units: set[str] = set()
+
+    def _acquire(self) -> bool:
+        if not self._take("room-door", fcntl.LOCK_EX):
+            return False
+        for name in (f"room-{unit}" for unit in range(_ROOM_UNITS)):
+            if len(self._units) < self._wanted and self._take(name, fcntl.LOCK_EX):
+                self._units.add(name)
+        has_all = len(self._units) == self._wanted
+        if has_all or not self._has_waited(_ROOM_PATIENCE_SECONDS):
+            while self._units and not has_all:
+                self._drop(self._units.pop())
+            self._drop("room-door")
+        return has_all
 
 
 def lock_file(gpu_uuid: str) -> Path:
@@ -88,17 +162,19 @@ def lock_file(gpu_uuid: str) -> Path:
 @contextlib.contextmanager
 def alone_on(gpu_uuid: str, purpose: str) -> Iterator[None]:
     """For a process that is no job, and so has no keeper to wait on its behalf."""
-    with contextlib.closing(Claim(lock_file(gpu_uuid), shared=False, purpose=purpose)) as claim:
-        while not claim.attempt():
-            time.sleep(_POLL_SECONDS)
-        claim.grant()
+    with contextlib.closing(Turn(lock_file(gpu_uuid), shared=False, purpose=purpose)) as turn:
+        while not turn.attempt():
+            time.sleep(POLL_SECONDS)
         yield
     if log := Settings().lock_log:
-        claim.turn(f"process {os.getpid()}").append_to(log)
+        turn.logged(f"process {os.getpid()}").append_to(log)
 
 
 def _open(path: Path) -> int:
     try:
         return os.open(path, os.O_RDONLY)  # another user's file can be locked, but not created
     except FileNotFoundError:
+        with contextlib.suppress(FileExistsError):
+            path.parent.mkdir()
+            path.parent.chmod(0o1777)
         return os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)

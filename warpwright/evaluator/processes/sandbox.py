@@ -54,7 +54,7 @@ _DEVICES = ("null", "zero", "random", "urandom", "nvidia*", "dxg", "kfd", "dri")
 _REFUSED = (
     *("mount", "umount2", "pivot_root", "chroot", "setns", "unshare", "bpf", "userfaultfd"),
     *("fsopen", "fsmount", "move_mount", "open_tree", "mount_setattr", "open_by_handle_at"),
-    *("io_uring_setup", "keyctl", "add_key", "request_key", "setpriority", "ioprio_set"),
+    *("io_uring_setup", "keyctl", "add_key", "request_key", "ioprio_set"),
     *("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr"),
 )
 _REFUSED_WITHOUT_INSTRUMENTS = (
@@ -210,6 +210,7 @@ def _filter_syscalls(instrumented: bool, loopback: bool, scoped: bool) -> bool:
     not_itself = [ArgCmp(0, CmpOp.NE, 0), ArgCmp(0, CmpOp.NE, os.getpid())]
     refused = _REFUSED if instrumented and loopback else _REFUSED + _REFUSED_WITHOUT_INSTRUMENTS
     rules: list[tuple[str, int, list[ArgCmp] | None]] = [
+        *(("setpriority", errno.EPERM, [ArgCmp(place, CmpOp.NE, 0)]) for place in (0, 1)),
         *((name, errno.EPERM, None) for name in refused),
         *((name, 0, None) for name in _IGNORED),
         *((name, errno.EPERM, not_itself) for name in _ONLY_ON_ITSELF),

@@ -122,11 +122,12 @@ def _from_the_clock(
     session: Session, program: Program, cell: Cell, whole_call: bool
 ) -> dict[str, float]:
     """The host's share, which no counter shows; with `whole_call`, time and bandwidth too."""
+    session.reserve(session.judging_bytes(workers=1))
     worker = session.start(program, Allowance(_SECONDS))
     side = Side(Examiner(session.bench, worker, judges_values=False))
     session.warm_up()
-    with session.measuring():
-        Timer(session.bench, Card(), "latency").compare(session.trials(cell), [side])
+    with session.working("check a profiled kernel"):
+        Timer(session, Card(), "latency").compare(session.trials(cell), [side])
     paid = side.timing("latency").cost.value
     metrics = {"host_pct": max(100 * (1 - side.device_us / paid), 0.0)}
     if whole_call:

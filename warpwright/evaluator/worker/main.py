@@ -1,9 +1,16 @@
 """The worker's entry point: one reply to each request, until the judge has heard enough."""
 
 import contextlib
+import contextvars
+import functools
 import logging
+import math
 import os
+import resource
+import time
 import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -13,9 +20,10 @@ from torch.utils import _pytree as pytree
 from warpwright.analysis.devices import find_device
 from warpwright.contract.errors import InputError, UnavailableError, WarpwrightError
 from warpwright.evaluator.backends import LANGUAGES, OpaqueResultError
+from warpwright.evaluator.measure.inductor import compiling_only
 from warpwright.evaluator.memory import SharedMemory, Slot, open_device
 from warpwright.evaluator.outcome import Failure
-from warpwright.evaluator.processes.host import Place
+from warpwright.evaluator.processes.host import PATIENCE, Place
 from warpwright.evaluator.refusal import Fault, Refusal
 from warpwright.evaluator.source import explain
 from warpwright.evaluator.task import set_tf32, without_cuda
@@ -107,16 +115,16 @@ class Worker:
             return reply
         if isinstance(request, Compile):
             assert isinstance(self._builder, Incumbent)
-            self._builder.compile(request.cell, place.host)
+            _patiently(functools.partial(self._builder.compile, request.cell, place.host))
             return Reply()
         return self._rehearse(request) if self._device.type == "cpu" else self._prime(request)
 
     def _prime(self, request: Rehearse) -> Reply:
-        """One real call on zeros, for a fallback that `torch.compile` has yet to compile."""
+        """A call on zeros, as far as a fallback that `torch.compile` has yet to compile."""
         instance = self._builder.instance(request.scene, request.point)
         with self._device:
             arguments = pytree.tree_map_only(Slot, _hollow, unpickled(request.scene.arguments))
-        with torch.no_grad():
+        with torch.no_grad(), compiling_only():
             instance.call(*pytree.tree_map_only(torch.Tensor, torch.Tensor.zero_, arguments))
         self._integrity.forget_threads()
         del arguments
@@ -124,6 +132,7 @@ class Worker:
         return Reply()
 
     def _rehearse(self, request: Rehearse) -> Reply:
+        _limit_cpu(request.cpu_seconds)
         with self._fake, torch.no_grad():
             instance = self._builder.instance(request.scene, request.point)
             arguments = pytree.tree_map_only(Slot, _hollow, unpickled(request.scene.arguments))
@@ -131,6 +140,20 @@ class Worker:
             with opaque, self._watch.call(), without_cuda(self._device):
                 instance.call(*arguments)
         return Reply(observed=(self._watch.observed(),))
+
+
+def _limit_cpu(seconds: int | None) -> None:
+    """Unlike a deadline, this does not depend on how busy the machine is."""
+    hard = resource.getrlimit(resource.RLIMIT_CPU)[1]
+    if hard == resource.RLIM_INFINITY:
+        soft = hard if seconds is None else math.ceil(time.process_time()) + seconds
+        resource.setrlimit(resource.RLIMIT_CPU, (soft, hard))
+
+
+def _patiently(work: Callable[[], None]) -> None:
+    """On a thread of its own, as a niceness cannot be taken back and this process will be timed."""
+    with ThreadPoolExecutor(1, initializer=os.nice, initargs=(PATIENCE,)) as pool:
+        pool.submit(contextvars.copy_context().run, work).result()
 
 
 def _hollow(slot: Slot) -> torch.Tensor:

@@ -81,6 +81,8 @@ class Rehearse(Record):
     kind: Literal["rehearse"] = "rehearse"
     scene: Scene
     point: Point | None = None
+    cpu_seconds: int | None = None
+    """The worker, or a compiler that it starts, is ended when it has used this much more."""
 
 
 class Call(Record):
