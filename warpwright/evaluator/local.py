@@ -21,7 +21,6 @@ from warpwright.contract.errors import (
 from warpwright.contract.readings import Baseline, Ceilings, Description
 from warpwright.contract.record import Record, digest
 from warpwright.contract.settings import Settings
-from warpwright.contract.system import require_judge
 from warpwright.evaluator.gpus import gpu_uuids, visible_gpus
 from warpwright.evaluator.judges import IdleJudges, Judge
 from warpwright.evaluator.outcome import CeilingsJob, Order, Outcome
@@ -58,7 +57,8 @@ class LocalExecutor:
     """
 
     def __init__(self, gpu: int | None = None, blobs: Callable[[str], bytes] | None = None) -> None:
-        require_judge()
+        if sys.platform != "linux":
+            raise UnavailableError("Kernels are judged on Linux only.", "Use WSL or a container.")
         self._uuid = _choose_gpu(gpu)
         self._blobs = blobs
         settings = Settings()
