@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from warpwright.contract.errors import WarpwrightError
+from warpwright.contract.system import require_judge
 
 if TYPE_CHECKING:
     from warpwright.acceleration import Accelerated, accelerate
@@ -14,12 +15,9 @@ __all__ = ["Accelerated", "Optimized", "WarpwrightError", "accelerate", "optimiz
 
 def __getattr__(name: str) -> object:
     """The Python API imports torch, which the command line and the server must not."""
-    if name in ("Optimized", "optimize"):
-        from warpwright import inprocess
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require_judge()
+    from warpwright import acceleration, inprocess
 
-        return getattr(inprocess, name)
-    if name in ("Accelerated", "accelerate"):
-        from warpwright import acceleration
-
-        return getattr(acceleration, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(inprocess if name in ("Optimized", "optimize") else acceleration, name)

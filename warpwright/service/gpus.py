@@ -3,6 +3,7 @@
 import os
 
 from warpwright.contract.errors import InputError
+from warpwright.contract.system import require_judge
 from warpwright.evaluator.gpus import visible_gpus
 
 
@@ -11,6 +12,7 @@ def choose_gpus(text: str | None) -> list[int | None]:
 
     "none" hides every GPU from this process and its children, to compile for another target.
     """
+    require_judge()
     if text == "none":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         return [None]
