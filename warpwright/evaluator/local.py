@@ -21,6 +21,7 @@ from warpwright.contract.errors import (
 from warpwright.contract.readings import Baseline, Ceilings, Description
 from warpwright.contract.record import Record, digest
 from warpwright.contract.settings import Settings
+from warpwright.contract.system import require_judge
 from warpwright.evaluator.gpus import gpu_uuids, visible_gpus
 from warpwright.evaluator.judges import IdleJudges, Judge
 from warpwright.evaluator.outcome import CeilingsJob, Order, Outcome
@@ -57,8 +58,7 @@ class LocalExecutor:
     """
 
     def __init__(self, gpu: int | None = None, blobs: Callable[[str], bytes] | None = None) -> None:
-        if sys.platform != "linux":
-            raise UnavailableError("Kernels are judged on Linux only.", "Use WSL or a container.")
+        require_judge()
         self._uuid = _choose_gpu(gpu)
         self._blobs = blobs
         settings = Settings()
