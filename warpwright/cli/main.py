@@ -5,6 +5,7 @@ Each command is the module of its name, which defines either a function `command
 """
 
 import importlib
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,8 @@ COMMANDS: tuple[str, ...] = (
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit with its code."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows takes only its code page
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _naming_the_store():
             build_app()(arguments, prog_name="warpwright")
