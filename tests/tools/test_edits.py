@@ -1,3 +1,4 @@
+import contextlib
 import difflib
 
 import pytest
@@ -125,3 +126,16 @@ def test_blocks_apply_all_together_or_not_at_all(data):
     for broken in ("".join(blocks), cut):
         with pytest.raises(EditError):
             apply(broken, text(before))
+
+
+MARKS = ["<<<<<<< SEARCH", "=======", ">>>>>>> REPLACE", "```", "```diff", "--- a", "+++ b", "@@"]
+MARKS += ["@@ -1,2 +1 @@", "@@ -99 +0,0 @@", "-a = 1", "+b = 2", " a = 1", "\\ No newline", "\0"]
+
+
+@seed(4)
+@settings(max_examples=400, deadline=None, database=None)
+@given(st.lists(st.sampled_from(MARKS) | LINES, max_size=10), FILES)
+def test_any_jumble_of_markers_is_applied_or_refused(reply, before):
+    with contextlib.suppress(EditError):
+        after = apply("\n".join(reply), text(before))
+        assert not {*after.splitlines()} & {*MARKS[:3]}

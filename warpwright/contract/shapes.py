@@ -3,7 +3,7 @@
 import ast
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
 from warpwright.contract.errors import InputError
 from warpwright.contract.record import Record
@@ -14,6 +14,8 @@ Constant = bool | int | float | str | tuple[int, ...]
 
 class Cell(Record):
     """One shape: overrides of the task's constants. With none, the task's own shape."""
+
+    model_config = ConfigDict(allow_inf_nan=False)  # JSON would hand "Infinity" back as a string
 
     overrides: dict[str, Constant] = {}
 
