@@ -240,6 +240,11 @@ def finished(*runners, **options):
     gains = dict(zip(CELLS, map(estimate, (1.5, 1.2, 1.0)), strict=True))
     gate = Gate(keep=True, reason="", gain=estimate(1.216), cell_gains=gains, noise=0.01)
     rivals = {"gate": gate, "rival_timings": timings(303, 24, 9)} if machine.device else {}
+    if machine.device:
+        beside = rivals["rival_timings"]
+        chosen = tuple(
+            c.model_copy(update={"rival": beside[c.cell], "speedup": gains[c.cell]}) for c in chosen
+        )
     outcome = Outcome(
         stop="floor",
         stop_reason="It is close to the floor.",

@@ -183,6 +183,19 @@ def test_a_rival_slowed_by_a_busy_host_does_not_raise_the_speedup(store):
 
     ledger = finished(store, ScriptedAuthor(kernel(100)), gpu=BusyHost())
     assert ledger.outcome.speedup == pytest.approx(400 / 100)
+    (choice,) = ledger.outcome.choices
+    assert (choice.rival.cost.value, choice.speedup.value) == pytest.approx((400, 4))
+
+
+def test_a_dearer_launch_is_not_delivered_for_its_faster_kernel(store):
+    class DearLaunch(SimulatedGpu):
+        def _evaluate(self, job):
+            evaluation = super()._evaluate(job)
+            slow = timing(500).model_copy(update={"host_bound": True})
+            return evaluation.model_copy(update={"timings": {"default": slow}})
+
+    ledger = finished(store, ScriptedAuthor(kernel(100)), gpu=DearLaunch())
+    assert ledger.outcome.choices[0].incumbent
 
 
 def test_without_a_gpu_the_first_checked_kernel_is_enough(store):

@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Say whether a kernel file is correct and, on a GPU, how it compares with eager PyTorch.
 
-    Exits with 0 if it is correct, and with 1 if it is refused.
+    Exits with 0 if it is correct, and with 1 if it is refused or cannot be run here.
     """
     from warpwright.agents.intake import freeze
     from warpwright.cli.request import task_request
@@ -116,10 +116,10 @@ def _declared_fallbacks(source: str) -> list[str]:
 
 def _show(evaluation: "Evaluation") -> None:
     out, verdict = console(), evaluation.verdict
-    if not verdict.correct:
+    if not verdict.correct and verdict.fault != "unverified":
         out.print(f"Refused ({verdict.fault}). {verdict.reason}", style="bold red")
         return
-    out.print(verdict.reason, style="bold green")
+    out.print(verdict.reason, style="bold green" if verdict.correct else "bold yellow")
     if evaluation.timings:
         headers = ("shape", ">device", ">host", ">eager", ">speed-up (95%)")
         out.print(table(headers, (_timing_row(evaluation, cell) for cell in evaluation.timings)))
@@ -127,7 +127,8 @@ def _show(evaluation: "Evaluation") -> None:
         (p.output, f"{p.error:.2g}", f"{p.reference_error:.2g}", f"{p.allowed:.2g}")
         for p in verdict.precision
     )
-    out.print(table(("result", ">error", ">reference's", ">allowed"), errors))
+    if verdict.precision:
+        out.print(table(("result", ">error", ">reference's", ">allowed"), errors))
     kernels = [
         f"{kernel.name}: {kernel.registers} registers, {kernel.spill_bytes} bytes spilled, "
         f"{kernel.shared_bytes} bytes of shared memory"
@@ -151,7 +152,7 @@ def _timing_row(evaluation: "Evaluation", cell: str) -> tuple[str, ...]:
     from warpwright.delivery.wording import duration
 
     ours, eager = evaluation.timings[cell], evaluation.rival_timings.get(cell)
-    gain = evaluation.gate.cell_gains.get(cell) if evaluation.gate else None
+    gain = evaluation.speedup(cell)
     return (
         cell,
         duration(ours.device_us.value),

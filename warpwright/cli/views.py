@@ -153,8 +153,7 @@ def files(folder: Path) -> Text:
 
 def _row(ledger: Ledger, final: Evaluation, choice: Choice) -> list[str]:
     cell, survey = choice.cell, ledger.survey
-    timing = final.timings.get(cell)
-    gain = final.gate.cell_gains.get(cell) if final.gate else None
+    timing, gain = final.timings.get(cell), choice.speedup
     bound = survey.bounds.get(cell) if survey else None
     best = survey.best_incumbent(cell) if survey else None
     floor = bound.floor_us if bound else None
@@ -162,7 +161,7 @@ def _row(ledger: Ledger, final: Evaluation, choice: Choice) -> list[str]:
         cell,
         choice.incumbent or f"candidate {choice.candidate}",
         _time(timing),
-        f"{_time(final.rival_timings.get(cell))} ({best[0] if best else 'eager'})",
+        f"{_time(choice.rival)} ({best[0] if best else 'eager'})",
         f"{gain.value:.2f}x ({gain.low:.2f} to {gain.high:.2f})" if gain else "-",
         f"{timing.device_us.value / floor:.2f}x" if timing and floor else "-",
     ]

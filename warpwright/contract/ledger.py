@@ -9,6 +9,7 @@ from warpwright.contract.contract import Contract
 from warpwright.contract.readings import (
     Baseline,
     Description,
+    Estimate,
     Evaluation,
     IncumbentName,
     Machine,
@@ -219,6 +220,10 @@ class Choice(Record):
     candidate: int | None = None
     incumbent: IncumbentName | None = None
     reason: str = ""
+    rival: Timing | None = None
+    """The best incumbent beside the delivered file, or at baseline if a busy host slowed it."""
+    speedup: Estimate | None = None
+    """Of the delivered file over `rival`."""
 
 
 class Outcome(Record):

@@ -67,6 +67,12 @@ class Estimate(Record):
     low: float
     high: float
 
+    def over(self, other: "Estimate") -> "Estimate":
+        """The ratio, with the widest interval that the two allow."""
+        return Estimate(
+            value=self.value / other.value, low=self.low / other.high, high=self.high / other.low
+        )
+
 
 class Timing(Record):
     """One implementation on one cell, with a cold L2."""
@@ -139,7 +145,8 @@ class Gate(Record):
     keep: bool
     reason: str
     gain: Estimate
-    """Geomean over the cells of rival cost over candidate cost."""
+    """Geomean over the cells of rival cost over candidate cost. A host-bound side is ranked by the
+    mean of its host and device times: what a stream of calls pays, and what a CUDA graph does."""
     cell_gains: dict[str, Estimate]
     wins: tuple[str, ...] = ()
     """The cells where the candidate is better by more than the noise."""
@@ -158,6 +165,13 @@ class Evaluation(Record):
     resources: tuple[KernelResources, ...] = ()
     conditions: Conditions | None = None
     seconds: float
+
+    def speedup(self, cell: str) -> Estimate | None:
+        """The rival's cost over the candidate's. Where the host is no limit, that is the gate's."""
+        ours, theirs = self.timings.get(cell), self.rival_timings.get(cell)
+        if ours and theirs and (ours.host_bound or theirs.host_bound):
+            return theirs.cost.over(ours.cost)
+        return self.gate.cell_gains.get(cell) if self.gate else None
 
 
 IncumbentName = Literal["eager", "compile", "max-autotune"]

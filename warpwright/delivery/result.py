@@ -152,15 +152,15 @@ def _shape(ledger: Ledger, choice: Choice, final: Evaluation | None) -> ShapeRes
     timing = final.timings.get(cell) if final else None
     if final is None and choice.candidate is not None:
         timing = ledger.candidate(choice.candidate).timings.get(cell)
-    if best and final and cell in final.rival_timings:
-        incumbents[best] = final.rival_timings[cell]
+    if best and choice.rival:
+        incumbents[best] = choice.rival
     speedups = {
-        name: _ratio(theirs.cost, timing.cost)
+        name: theirs.cost.over(timing.cost)
         for name, theirs in incumbents.items()
         if timing and timing.cost.low > 0
     }
-    if best and final and final.gate and cell in final.gate.cell_gains:
-        speedups[best] = final.gate.cell_gains[cell]
+    if best and choice.speedup:
+        speedups[best] = choice.speedup
     bound = survey.bounds.get(cell) if survey else None
     floor = bound.floor_us if bound else None
     return ShapeResult(
@@ -176,12 +176,6 @@ def _shape(ledger: Ledger, choice: Choice, final: Evaluation | None) -> ShapeRes
         speedups=speedups,
         bound=bound,
         floor_ratio=timing.device_us.value / floor if timing and floor else None,
-    )
-
-
-def _ratio(theirs: Estimate, ours: Estimate) -> Estimate:
-    return Estimate(
-        value=theirs.value / ours.value, low=theirs.low / ours.high, high=theirs.high / ours.low
     )
 
 

@@ -306,8 +306,8 @@ class _OnGpu(_Judging):
             elif rival:
                 self.rival_timings[cell.label] = sides[1].timing(contract.objective)
                 costs[cell.label] = (
-                    sides[0].costs(contract.objective),
-                    sides[1].costs(contract.objective),
+                    sides[0].ranked(contract.objective),
+                    sides[1].ranked(contract.objective),
                 )
         order = [cell.label for cell in contract.cells]
         self.timings = {label: self.timings[label] for label in order}

@@ -13,7 +13,7 @@ from warpwright.evaluator.judge.contestant import Allowance
 from warpwright.evaluator.judge.examiner import Examiner
 from warpwright.evaluator.judge.rehearsal import Rehearsal, Result, plan, resources_of
 from warpwright.evaluator.judge.session import Session
-from warpwright.evaluator.judge.timing import lead_in_for
+from warpwright.evaluator.judge.timing import blend, lead_in_for
 from warpwright.evaluator.protocol import SweepJob
 from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.worker.messages import Observed, Program, Rehearse, Style
@@ -30,8 +30,6 @@ _FIRST_SAMPLES = 3
 _CONTENDER = 1.1
 """Points slower than the best by this factor keep their first few samples."""
 _FINALISTS, _FINAL_SAMPLES = 6, 12
-_HOST_SHARE = 0.9
-"""Where the host is the limit, the device's time only breaks ties."""
 _LAUNCH_ERRORS = ("compile-error", "timeout", "interface")
 
 
@@ -133,8 +131,7 @@ class _PointTimer:
     ) -> PointReading:
         if entry.error:
             return reading.model_copy(update={"error": entry.error})
-        device = entry.median
-        cost = max(device, _HOST_SHARE * host_us[entry.launches] + (1 - _HOST_SHARE) * device)
+        cost = blend(host_us[entry.launches], entry.median)
         if self._session.contract.objective == "memory":
             cost += entry.peak_bytes
         return reading.model_copy(update={"cost": cost})

@@ -86,6 +86,13 @@ class Side:
             return Costs(self.host, _HOST_RESOLUTION)
         return Costs(self.device, max(_DEVICE_RESOLUTION, _EVENT_RESOLUTION_US / self.device_us))
 
+    def ranked(self, objective: Objective) -> Costs:
+        """What the gate compares. A CUDA graph pays the device's time alone, so that counts too."""
+        if objective in ("energy", "memory") or not self.host_bound:
+            return self.costs(objective)
+        means = [[blend(sample, self.device_us) for sample in window] for window in self.host]
+        return Costs(means, _HOST_RESOLUTION)
+
     def timing(self, objective: Objective) -> Timing:
         return Timing(
             device_us=estimate(_flat(self.device)),
@@ -201,7 +208,7 @@ class Timer:
     def _is_enough(self, sides: Sequence[Side], rounds: int) -> bool:
         if len(sides) != 2 or sides[0].trusted or self._objective in ("energy", "memory"):
             return rounds >= _ROUNDS
-        ours, theirs = (side.costs(self._objective) for side in sides)
+        ours, theirs = (side.ranked(self._objective) for side in sides)
         if statistics.median(ours.samples) > _CLEAR_LOSS * statistics.median(theirs.samples):
             return True
         return rounds >= _ROUNDS and not is_undecided(ours, theirs)
@@ -254,6 +261,11 @@ class Timer:
         if watts is None or answer.seconds < _SHORTEST_STREAM * _ENERGY_SECONDS:
             raise Refusal("tampering", "In a stream of calls it does less work than when timed.")
         side.joules.append([watts * answer.seconds / calls])
+
+
+def blend(host_us: float, device_us: float) -> float:
+    """The mean of what a call costs in a stream of them and in a CUDA graph."""
+    return (max(host_us, device_us) + device_us) / 2
 
 
 def lead_in_for(device_us: float) -> int:

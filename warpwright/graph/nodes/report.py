@@ -37,13 +37,14 @@ class Delivery:
 def report(run: RunContext, state: State) -> State:
     situation, why = run.situation(), run.recall(HALT, Halt)
     delivery, notes = _deliver(run, situation)
-    speedup = _speedup(situation, delivery)
+    choices = tuple(_measured(situation, delivery.final, c) for c in delivery.choices)
+    speedup = _speedup(choices)
     run.record(
         Outcome(
             stop=why.stop,
             stop_reason=why.reason,
-            summary=summary(situation, delivery.choices, delivery.final, speedup),
-            choices=delivery.choices,
+            summary=summary(situation, choices, delivery.final, speedup),
+            choices=choices,
             source=delivery.source,
             language=delivery.language,
             final=delivery.final,
@@ -112,12 +113,15 @@ def _checked(run: RunContext, situation: Situation, choices: tuple[Choice, ...])
 
 
 def _against_incumbent(situation: Situation, final: Evaluation, choice: Choice) -> Choice:
-    """Ties go to our kernel."""
-    gain = final.gate and final.gate.cell_gains.get(choice.cell)
-    if not final.gate or not gain or gain.value >= 1 - min(final.gate.noise, WIDEST_TIE):
+    """Ours must hold its own both in a stream of calls and by the gate. Ties go to our kernel."""
+    speedup = final.speedup(choice.cell)
+    if not (final.gate and speedup):
+        return choice
+    gain = min(speedup.value, final.gate.cell_gains[choice.cell].value)
+    if gain >= 1 - min(final.gate.noise, WIDEST_TIE):
         return choice
     incumbent = _incumbent(situation, choice.cell)
-    reason = f"Candidate {choice.candidate} reached only {gain.value:.2f}x of {incumbent} here."
+    reason = f"Candidate {choice.candidate} reached only {gain:.2f}x of {incumbent} here."
     return Choice(cell=choice.cell, incumbent=incumbent, reason=reason)
 
 
@@ -130,14 +134,16 @@ def _cells(situation: Situation) -> list[str]:
     return [cell.label for cell in situation.setup.contract.cells]
 
 
-def _speedup(situation: Situation, delivery: Delivery) -> float | None:
+def _measured(situation: Situation, final: Evaluation, choice: Choice) -> Choice:
     """A busy host slows a host-bound rival, so that is never taken for slower than at baseline."""
-    final = delivery.final
-    if not final.gate or all(choice.candidate is None for choice in delivery.choices):
-        return None
-    shares = []
-    for cell, rival in final.rival_timings.items():
-        best = situation.survey.best_incumbent(cell)
-        slowed = best and rival.host_bound and rival.cost.value > best[1].cost.value > 0
-        shares.append(best[1].cost.value / rival.cost.value if best and slowed else 1.0)
-    return final.gate.gain.value * geometric_mean(shares or [1.0])
+    rival, speedup = final.rival_timings.get(choice.cell), final.speedup(choice.cell)
+    best = None if choice.incumbent else situation.survey.best_incumbent(choice.cell)
+    if rival and best and rival.host_bound and rival.cost.value > best[1].cost.value:
+        rival, speedup = best[1], best[1].cost.over(final.timings[choice.cell].cost)
+    return choice.model_copy(update={"rival": rival, "speedup": speedup})
+
+
+def _speedup(choices: tuple[Choice, ...]) -> float | None:
+    gains = [choice.speedup.value for choice in choices if choice.speedup]
+    has_kernel = any(choice.candidate is not None for choice in choices)
+    return geometric_mean(gains) if gains and has_kernel else None

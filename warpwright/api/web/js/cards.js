@@ -111,13 +111,13 @@ export const downloads = (id) => [
 ];
 
 export function resultCard(id, outcome, cost) {
-  const { timings = {}, rival_timings = {}, gate, verdict } = outcome.final ?? {};
-  const row = ({ cell, candidate, incumbent }) => [
+  const { timings = {}, verdict } = outcome.final ?? {};
+  const row = ({ cell, candidate, incumbent, rival, speedup }) => [
     format.shape(cell),
     incumbent ? format.incumbent(incumbent) : `trial ${candidate}`,
     timings[cell] ? cost(timings[cell].cost.value) : "not timed",
-    rival_timings[cell] ? cost(rival_timings[cell].cost.value) : "–",
-    gate?.cell_gains[cell] ? format.times(gate.cell_gains[cell].value) : "–",
+    rival ? cost(rival.cost.value) : "–",
+    speedup ? format.times(speedup.value) : "–",
   ];
   const skipped = verdict?.not_checked ?? [];
   const result = card("Result", null,
