@@ -12,12 +12,17 @@ def pool(mode):
 
 
 @pytest.fixture(scope="session")
-def interpret():
-    """Generates every direction for a case, and checks each against the reference."""
+def interpreter():
     with pool("interpret") as workers:
-        yield lambda case, points=1, **fields: workers.submit(
-            harness.interpret, case.contract(**fields), points
-        ).result()
+        yield workers
+
+
+@pytest.fixture(scope="session")
+def interpret(interpreter):
+    """Generates every direction for a case, and checks each against the reference."""
+    return lambda case, points=1, **fields: interpreter.submit(
+        harness.interpret, case.contract(**fields), points
+    ).result()
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from warpwright.contract.record import Record
 RESERVED_NAMES = frozenset(
     {"torch", "triton", "tl", "math", "self", "min", "max", "float", "range"}
     | {"config", "device", "grid", "parts", "exchange", "spare", "slots", "results"}
+    | {"ctx", "needs", "run", "programs", "chunk_start", "chunk_width"}
 )
 """Names that generated code needs for itself, and so no symbol or tensor may have."""
 
@@ -54,7 +55,7 @@ class TensorType(Record):
 
 class Input(Record):
     name: str
-    kind: Literal["argument", "parameter", "buffer", "constant"]
+    kind: Literal["argument", "parameter", "buffer", "constant", "upstream", "saved"]
     access: str
     """How `forward` reaches it: `x`, `pair[0]`, `self.norm.weight`."""
     type: TensorType
@@ -107,6 +108,17 @@ def needed(nodes: Iterable[Node], roots: Iterable[str]) -> tuple[Node, ...]:
     return tuple(ordered.values())
 
 
+class Gradients(Record):
+    """The backward pass of a graph, whose outputs are `forward`'s and then the gradients."""
+
+    results: int
+    """How many of the outputs `forward` returns."""
+    upstream: dict[str, int]
+    """For each input that is the gradient of an output, that output's place."""
+    of: dict[str, str | None]
+    """For each input that may require one, its gradient; `None` if no output depends on it."""
+
+
 class OpGraph(Record):
     signature: str
     """The parameters of `forward` after `self`, as source."""
@@ -125,6 +137,11 @@ class OpGraph(Record):
     """Plain integers that follow the symbols: how `forward` reaches each, and its size."""
     modules: dict[str, str] = {}
     """The submodules whose code the graph stands for: how `forward` reaches each, and its class."""
+    labels: dict[str, str] = {}
+    """What generated code is to call some of the outputs."""
+    held: dict[str, str] = {}
+    """Values that generated code is to store once for all their readers, and what to call them."""
+    gradients: Gradients | None = None
 
     def types(self) -> dict[str, TensorType]:
         values: list[Input | Node] = [*self.inputs, *self.nodes]

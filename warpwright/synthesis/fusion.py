@@ -5,7 +5,7 @@ the second reads from the first was computed at that very row and column. Layout
 the addresses and then verified, so a poor guess costs a kernel and never a wrong result.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from warpwright.analysis.sizes import ONE, ZERO, Poly, exact_quotient, nonnegative, product, total
@@ -26,16 +26,21 @@ from warpwright.synthesis.ir.rewrite import Rewriter
 MOST_PER_ROW = 16
 """A stage with this many results for each row of another joins it as that many stores."""
 
+Join = Callable[[Stage, Stage], Stage | None]
+"""One stage for an earlier and a later one, if there is such a stage."""
 
-def fuse(program: Program) -> Program:
+
+def fuse(program: Program, join: Join | None = None) -> Program:
     steps = list(program.steps)
     refused: set[tuple[Stage, Stage]] = set()
-    while joined := next(_with_one_join(steps, refused), None):
+    while joined := next(_with_one_join(steps, refused, join or _joined), None):
         steps = joined
     return replace(program, steps=tuple(steps)).pruned()
 
 
-def _with_one_join(steps: list[Step], refused: set[tuple[Stage, Stage]]) -> Iterator[list[Step]]:
+def _with_one_join(
+    steps: list[Step], refused: set[tuple[Stage, Stage]], join: Join
+) -> Iterator[list[Step]]:
     for late, second in enumerate(steps):
         for early in reversed(range(late)):
             first = steps[early]
@@ -46,7 +51,7 @@ def _with_one_join(steps: list[Step], refused: set[tuple[Stage, Stage]]) -> Iter
             free, bound = _by_dependence(first, steps[early + 1 : late])
             if any(step.writes & second.reads for step in bound):
                 continue
-            if stage := _joined(first, second):
+            if stage := join(first, second):
                 yield [*steps[:early], *free, stage, *bound, *steps[late + 1 :]]
             refused.add((first, second))
 
@@ -76,10 +81,10 @@ def _joined(first: Stage, second: Stage) -> Stage | None:
         pairs = ((laid, second) for laid in _laid_over(first, second))
     else:
         return None
-    return next(filter(None, (_verified(*pair) for pair in pairs)), None)
+    return next(filter(None, (verified(*pair) for pair in pairs)), None)
 
 
-def _verified(first: Stage, second: Stage) -> Stage | None:
+def verified(first: Stage, second: Stage) -> Stage | None:
     """One stage that does the work of both, if they meet only at their own positions."""
     written = {(store.buffer, store.offset): store.value for store in first.stores}
     fed = [load for load in second.loads if load.buffer in first.writes]

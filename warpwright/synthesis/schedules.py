@@ -7,6 +7,7 @@ from math import prod
 
 from warpwright.analysis.dtypes import itemsize
 from warpwright.synthesis.emit import across_blocks, attention, within_block
+from warpwright.synthesis.emit.column_sums import rows_and_column_sums
 from warpwright.synthesis.emit.kernel import Launch, Setting, Sizes
 from warpwright.synthesis.emit.matmul import matmul
 from warpwright.synthesis.emit.pointwise import pointwise
@@ -14,7 +15,7 @@ from warpwright.synthesis.emit.reduced_product import reduced_product
 from warpwright.synthesis.emit.rows import Rows
 from warpwright.synthesis.emit.tiling import power_of_two
 from warpwright.synthesis.ir.axes import Nest
-from warpwright.synthesis.ir.expr import Buffer, Mix, find
+from warpwright.synthesis.ir.expr import Buffer, ColumnSum, Mix, find
 from warpwright.synthesis.ir.program import Stage
 
 COMFORTABLE_ROW = 8192
@@ -47,7 +48,7 @@ SEGMENTED = Schedule(
     "row-in-segments",
     "Hold each row in registers, in unpadded segments",
     "The row is no power of two long; as several tiles it wastes no registers on padding.",
-    partial(within_block.resident, in_segments=True),
+    partial(within_block.resident, segmented=True),
 )
 LOOPED = Schedule(
     "online-statistics",
@@ -69,6 +70,12 @@ COOPERATIVE = Schedule(
     "A row too long for one program's registers is held by several, which trade their statistics"
     " through memory, so it is read only once.",
     across_blocks.cooperative,
+)
+COLUMN_SUMS = Schedule(
+    "rows-and-column-sums",
+    "Sum down the columns while walking the rows",
+    "Each program keeps the column sums of its rows, so the weights' gradients cost no more reads.",
+    rows_and_column_sums,
 )
 MATMUL = Schedule(
     "fused-product",
@@ -101,6 +108,8 @@ def schedules_for(stage: Stage, setting: Setting) -> list[Schedule]:
     if find(Mix, stage.values):
         starved = [attention.starves(stage, setting, sizes) for sizes in setting.cells.values()]
         return [SPLIT_KEYS] if starved[0] else [ATTENTION, *[SPLIT_KEYS] * any(starved)]
+    if find(ColumnSum, stage.values):
+        return [COLUMN_SUMS]
     if stage.multiplies:
         return [MATMUL if stage.is_pointwise else REDUCED_PRODUCT]
     return [POINTWISE] if stage.is_pointwise else _for_rows(stage, setting)

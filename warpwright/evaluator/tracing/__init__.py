@@ -28,14 +28,12 @@ LONGEST_PROBED = 500
 def trace(job: TraceJob) -> Trace:
     contract = job.contract
     cells = {cell.label: cell for cell in (*contract.cells, *job.extra_cells)}
-    specimens = [Specimen(contract.reference, cell) for cell in cells.values()]
+    specimens = [Specimen(contract, cell) for cell in cells.values()]
     probes = []
     for span in contract.ranges:  # one range at a time, so that two are not taken for one
         middle = {span.name: (span.low + span.high) // 2 | 1}
         with contextlib.suppress(TaskError):
-            probes.append(
-                Specimen(contract.reference, Cell(overrides=contract.cells[0].overrides | middle))
-            )
+            probes.append(Specimen(contract, Cell(overrides=contract.cells[0].overrides | middle)))
 
     variants: list[Variant] = []
     try:

@@ -18,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from warpwright.analysis.opgraph import Input, OpGraph, needed
 from warpwright.evaluator.task import without_cuda
 from warpwright.evaluator.tensors import argument_names
+from warpwright.evaluator.tracing.backward import BackwardPass, differentiating
 from warpwright.evaluator.tracing.library import LibraryCalls
 from warpwright.evaluator.tracing.recorder import NodeWriter, Recorder
 from warpwright.evaluator.tracing.specimen import Specimen, is_plain
@@ -58,7 +59,11 @@ class _Capture:
                 k: self._stand_in(specimen.access(k), v, {}) for k, v in specimen.state.items()
             }
         names = _names(list(self.tensors), taken=set(self.sizes))
-        recorder = Recorder({names[access]: tensor for access, tensor in self.tensors.items()})
+        tensors = {names[access]: tensor for access, tensor in self.tensors.items()}
+        sources = {
+            names[key]: self.tensors[key].requires_grad_() for key in specimen.differentiated
+        }
+        recorder = Recorder(dict(tensors), specimen.backward)
         library = LibraryCalls(self.env)
 
         def forward(arguments: list[Any], state: dict[str, torch.Tensor]) -> Any:
@@ -71,12 +76,14 @@ class _Capture:
                     state[name].copy_(new)
             return result
 
-        with contextlib.ExitStack() as stack:
-            modes = (torch.no_grad(), sdpa_kernel(SDPBackend.MATH), enable_python_dispatcher())
-            cpu = without_cuda(torch.device("cpu"))
-            for context in (*modes, self.fake, recorder, library, cpu, self._watching()):
-                stack.enter_context(context)
+        with self._recording(recorder, library):
             result = torch.func.functionalize(forward)(arguments, state)
+        backward = None
+        if specimen.backward:
+            with self.fake:
+                backward = BackwardPass(result, sources, recorder, taken={*tensors, *self.sizes})
+            with self._recording(recorder, library):
+                backward.run()
 
         translator = Translator(self.env, self.names, self.sizes)
         writer = recorder.nodes(translator)
@@ -93,7 +100,7 @@ class _Capture:
             Input(name=names[key], kind=self._kind(key), access=key, type=writer.type_of(tensor))
             for key, tensor in self.tensors.items()
         )
-        return OpGraph(
+        graph = OpGraph(
             signature=signature,
             inputs=inputs,
             nodes=needed(writer.nodes, {*outputs, *mutations.values()}),
@@ -105,6 +112,17 @@ class _Capture:
             integers=integers,
             modules=specimen.structure(),
         )
+        return backward.joined_to(graph, writer) if backward else graph
+
+    @contextlib.contextmanager
+    def _recording(self, recorder: Recorder, library: LibraryCalls) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(differentiating() if self.specimen.backward else torch.no_grad())
+            modes = (sdpa_kernel(SDPBackend.MATH), enable_python_dispatcher(), self.fake)
+            cpu = without_cuda(torch.device("cpu"))
+            for context in (*modes, recorder, library, cpu, self._watching()):
+                stack.enter_context(context)
+            yield
 
     def _size(self, slot: str, value: int) -> Any:
         if slot not in self.slots:

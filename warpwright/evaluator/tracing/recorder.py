@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpwright.analysis.opgraph import Argument, Atom, Code, Node, Ref, Sym, TensorType
 from warpwright.evaluator.tensors import dtype_name
+from warpwright.evaluator.tracing.derivatives import DERIVATIVES
 from warpwright.evaluator.tracing.translate import Translator, Untraceable
 
 aten = torch.ops.aten
@@ -43,12 +44,16 @@ class _Step:
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self, inputs: dict[str, torch.Tensor]) -> None:
+    def __init__(self, inputs: dict[str, torch.Tensor], backward: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._spellings = _DECOMPOSITIONS | (DERIVATIVES if backward else {})
         self._inputs = inputs
         self._steps: list[_Step] = []
         self._names = {id(tensor): name for name, tensor in inputs.items()}
         self.mutations: dict[str, torch.Tensor] = {}
+
+    def add_input(self, name: str, tensor: torch.Tensor) -> None:
+        self._inputs[name], self._names[id(tensor)] = tensor, name
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -58,7 +63,7 @@ class Recorder(TorchDispatchMode):
             self.mutations[self._names[id(args[0])]] = args[1]
             return args[0]
         with self:
-            spelled = _DECOMPOSITIONS.get(func, func.decompose)(*args, **kwargs)
+            spelled = self._spellings.get(func, func.decompose)(*args, **kwargs)
         if spelled is not NotImplemented:
             return spelled
         result = func(*args, **kwargs)

@@ -1,13 +1,15 @@
 """A task at one cell, taken apart into the tensors and plain values that `forward` can reach."""
 
 import dis
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import nn
 
-from warpwright.contract.contract import Reference
+from warpwright.contract.contract import Contract
 from warpwright.contract.shapes import Cell
+from warpwright.evaluator.gradients import differentiable
 from warpwright.evaluator.task import Task
 from warpwright.evaluator.tensors import named_inputs
 
@@ -18,8 +20,8 @@ _INDEXED = (nn.Sequential, nn.ModuleList, nn.ParameterList)
 class Specimen:
     """Every key is Python source that reaches the value from inside `forward`."""
 
-    def __init__(self, reference: Reference, cell: Cell) -> None:
-        task = Task(reference, cell, "meta")
+    def __init__(self, contract: Contract, cell: Cell) -> None:
+        task = Task(contract.reference, cell, "meta")
         self.label, self.constants = cell.label, task.constants
         self.model, self.inputs = task.model(), task.inputs()
         self.arguments = named_inputs(self.model, self.inputs)
@@ -46,6 +48,17 @@ class Specimen:
             slot: n for key, value in reachable.items() for slot, n in _integers(key, value)
         }
         """Every size and plain integer."""
+        self._task, self.backward = task, contract.backward
+
+    @cached_property
+    def differentiated(self) -> list[str]:
+        """The tensors whose gradients the contract covers."""
+        if not self.backward:
+            return []
+        model = self._task.model()
+        with self._task.device:
+            wanted = differentiable(self._task, model, self.inputs)
+        return [*wanted.inputs, *map(self.access, wanted.parameters)]
 
     def structure(self) -> dict[str, str]:
         """The class of each submodule without hooks, parents first."""

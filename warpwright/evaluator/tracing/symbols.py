@@ -27,7 +27,7 @@ class Symbols:
 
     @classmethod
     def fit(cls, specimens: Sequence[Specimen], free: set[str]) -> Symbols:
-        """Slots that keep their proportion across all specimens share a symbol."""
+        """Slots that keep their proportion or distance across all specimens share a symbol."""
         series = {slot: tuple(s.slots[slot] for s in specimens) for slot in specimens[0].slots}
         varying = {slot: v for slot, v in series.items() if len(set(v)) > 1 and min(v) > 0}
         constants = _constant_series(specimens)
@@ -37,11 +37,14 @@ class Symbols:
             values = varying[slot]
             named = [name for name, own in constants.items() if own == values]
             known = [name for name, own in (bases | constants).items() if _multiple(values, own)]
+            shifted = [name for name, own in (bases | constants).items() if _beyond(values, own)]
             name = next(
-                iter([*(n for n in named if n in bases), *named, *known]), _identifier(slot)
+                iter([*(n for n in named if n in bases), *named, *known, *shifted]),
+                _identifier(slot),
             )
             base = bases.setdefault(name, constants.get(name, values))
-            slots[slot] = Symbol(name).poly * (values[0] // base[0])
+            factor = values[0] // base[0] if _multiple(values, base) else 1
+            slots[slot] = Symbol(name).poly * factor + (values[0] - factor * base[0])
         cells = {s.label: {n: v[at] for n, v in bases.items()} for at, s in enumerate(specimens)}
         unnamed = {name for name in bases if name not in constants and free}
         return cls(slots, cells, frozenset(free | unnamed))
@@ -87,6 +90,11 @@ def _constant_series(specimens: Sequence[Specimen]) -> dict[str, Series]:
 def _multiple(values: Series, base: Series) -> bool:
     ratios = {Fraction(value, unit) for value, unit in zip(values, base, strict=True)}
     return len(ratios) == 1 and ratios.pop().denominator == 1
+
+
+def _beyond(values: Series, base: Series) -> bool:
+    gaps = {value - start for value, start in zip(values, base, strict=True)}
+    return len(gaps) == 1 and gaps.pop() > 0
 
 
 def _identifier(source: str) -> str:

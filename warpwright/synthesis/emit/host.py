@@ -42,14 +42,17 @@ class Host:
 
     def serves(self, name: str, guards: Sequence[str]) -> str:
         inputs = self.program.inputs
-        bindings = list(self._bindings())
+        bindings = list(self.bindings())
         readable = {m[1]: None for _, line in bindings for m in re.finditer(r"(\w+)\.shape", line)}
         lines = []
         if ranks := [f"{b.name}.dim() != {len(b.shape)}" for b in inputs if b.name in readable]:
             lines += [f"if {' or '.join(ranks)}:", "    return False"]
         lines += [f"{symbol} = {source}" for symbol, source in bindings]
         tests = [f"{symbol} > 0" for symbol, _ in bindings]
-        tests += [f"_matches({b.name}, {_shape(b.shape)}, torch.{b.dtype})" for b in inputs]
+        differentiable = self.graph.gradients.of if self.graph.gradients else {}
+        for value, b in zip(self.graph.inputs, inputs, strict=True):
+            test = "_fits" if value.name in differentiable else "_matches"
+            tests.append(f"{test}({b.name}, {shape_source(b.shape)}, torch.{b.dtype})")
         tests += [f"{name} == {text.size(extent)}" for name, (_, extent) in self.integers.items()]
         tests += [f"{buffer.name}.is_contiguous()" for buffer in self.program.mutations]
         for buffer in self.program.mutations:
@@ -57,37 +60,42 @@ class Host:
         tests += [f"({test})" if " or " in test else test for test in (*self.graph.guards, *guards)]
         tests = list(dict.fromkeys(tests)) or ["True"]
         lines += ["return (", f"    {tests[0]}", *(f"    and {test}" for test in tests[1:]), ")"]
-        return _function(name, self.parameters, lines)
+        return function(name, self.parameters, lines)
 
-    def launcher(self, name: str, launches: Mapping[int, Sequence[str]]) -> str:
+    def launcher(self, name: str, launches: Mapping[int, Sequence[str]], results: str = "") -> str:
         """`launches` has the lines that launch each stage, by its place among the steps."""
         program, lines = self.program, []
         loose = [b for b in program.inputs if any(b in step.reads for step in program.steps)]
         for buffer in loose:
             if buffer.shape and buffer not in program.mutations:
                 lines.append(f"{buffer.name} = {buffer.name}.contiguous()")
-        for number, step in enumerate(program.steps):
-            lines += _call(step) if isinstance(step, Call) else self._allocations(step)
-            lines += launches.get(number, ())
-            lines += self._releases(number)
+        for number in range(len(program.steps)):
+            lines += self.step_lines(number, launches)
         for target, new in program.mutations.items():
             lines += [f"{target.name}.copy_({new.name})"] * (new != target)
-        lines.append(f"return {self.graph.returns.format(*map(_value, program.outputs))}")
+        results = results or self.graph.returns.format(*map(value_source, program.outputs))
+        lines.append(f"return {results}")
 
-        for symbol, source in reversed(list(self._bindings())):
+        for symbol, source in reversed(list(self.bindings())):
             if re.search(rf"\b{symbol}\b", "\n".join(lines)):
                 lines.insert(0, f"{symbol} = {source}")
         if not program.inputs:
             raise Unsupported("the reference takes no tensor")
         lines.insert(0, f"device = {program.inputs[0].name}.device")
-        return _function(name, [*self.parameters, "config"], lines)
+        return function(name, [*self.parameters, "config"], lines)
 
-    def _allocations(self, step: Step) -> list[str]:
+    def step_lines(self, number: int, launches: Mapping[int, Sequence[str]]) -> list[str]:
+        step = self.program.steps[number]
         fresh = sorted(step.writes - {*self.program.inputs}, key=lambda buffer: buffer.name)
-        return [
-            f"{b.name} = torch.empty({_shape(b.shape)}, dtype=torch.{b.dtype}, device=device)"
-            for b in fresh
-        ]
+        if isinstance(step, Call):
+            return [*_call(step), *self._releases(number)]
+        allocations = [f"{buffer.name} = {self.allocation(buffer, step)}" for buffer in fresh]
+        return [*allocations, *launches[number], *self._releases(number)]
+
+    def allocation(self, buffer: Buffer, step: Step) -> str:
+        return (
+            f"torch.empty({shape_source(buffer.shape)}, dtype=torch.{buffer.dtype}, device=device)"
+        )
 
     def _releases(self, number: int) -> list[str]:
         """Free what this step was the last to read, if a later one will allocate."""
@@ -96,7 +104,7 @@ class Host:
         names = sorted(b.name for b in spent if not any(b in step.reads for step in later))
         return [f"del {', '.join(names)}"] if names and later else []
 
-    def _bindings(self) -> Iterator[tuple[str, str]]:
+    def bindings(self) -> Iterator[tuple[str, str]]:
         """Each symbol, from the first slot in which it is the only unknown."""
         known: set[Symbol] = set()
         wanted = {
@@ -125,24 +133,23 @@ def _solved(slot: str, extent: Poly, symbol: Symbol) -> str | None:
     return f"{text.grouped(source)} // {divisor}"
 
 
-def _function(name: str, parameters: Sequence[str], lines: Sequence[str]) -> str:
+def function(name: str, parameters: Sequence[str], lines: Sequence[str]) -> str:
     return "\n    ".join([f"def {name}({', '.join(parameters)}):", *lines])
 
 
-def _shape(shape: Sequence[Poly]) -> str:
+def shape_source(shape: Sequence[Poly]) -> str:
     return listed([text.size(extent) for extent in shape])
 
 
 def _call(call: Call) -> list[str]:
     arguments = [
-        *map(_value, call.args),
-        *(f"{k}={_value(v)}" for k, v in call.keywords.items() if v != "None"),
+        *map(value_source, call.args),
+        *(f"{k}={value_source(v)}" for k, v in call.keywords.items() if v != "None"),
     ]
     if call.op == "tensor":
         (buffer,) = call.writes
-        return [
-            f"{buffer.name} = torch.tensor({', '.join(arguments)}).view({_shape(buffer.shape)})"
-        ]
+        shape = shape_source(buffer.shape)
+        return [f"{buffer.name} = torch.tensor({', '.join(arguments)}).view({shape})"]
     source = f"torch.ops.aten.{call.op}({', '.join(arguments)})"
     if call.order:
         source += f".permute{call.order}"
@@ -152,11 +159,11 @@ def _call(call: Call) -> list[str]:
     return [f"results = {source}", *picks]
 
 
-def _value(value: Value) -> str:
+def value_source(value: Value) -> str:
     if isinstance(value, View):
         return _view(value)
     if isinstance(value, tuple):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(value_source, value))}]"
     return text.size(value) if isinstance(value, Poly) else value
 
 
@@ -166,7 +173,7 @@ def _view(view: View) -> str:
         return (
             buffer.name
             if view.shape == buffer.shape
-            else f"{buffer.name}.view({_shape(view.shape)})"
+            else f"{buffer.name}.view({shape_source(view.shape)})"
         )
     if (
         len(view.shape) == 2
@@ -176,4 +183,4 @@ def _view(view: View) -> str:
     dense = strides_of(view.shape)
     strides = [d if n == 1 else s for n, s, d in zip(view.shape, view.strides, dense, strict=True)]
     start = f", {buffer.name}.storage_offset() + {text.size(view.offset)}" * (view.offset != 0)
-    return f"{buffer.name}.as_strided({_shape(view.shape)}, {_shape(strides)}{start})"
+    return f"{buffer.name}.as_strided({shape_source(view.shape)}, {shape_source(strides)}{start})"

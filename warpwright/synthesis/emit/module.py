@@ -13,14 +13,17 @@ from warpwright.analysis.opgraph import OpGraph
 from warpwright.contract.candidate import Draft, Point
 from warpwright.contract.contract import Contract
 from warpwright.contract.syntax import parse_module
+from warpwright.synthesis.emit.autograd import BackwardHost, forward_results
+from warpwright.synthesis.emit.chunk_loop import ChunkedHost
 from warpwright.synthesis.emit.helpers import helpers_used_by, host_helpers_used_by
 from warpwright.synthesis.emit.host import Host
 from warpwright.synthesis.emit.kernel import Knob, Launch
 from warpwright.synthesis.emit.layout import WIDTH, wrapped
 from warpwright.synthesis.emit.reference import embedded_reference
 from warpwright.synthesis.emit.text import listed
-from warpwright.synthesis.ir.expr import ALIGNMENT
+from warpwright.synthesis.ir.expr import ALIGNMENT, Buffer
 from warpwright.synthesis.ir.program import Call, Program
+from warpwright.synthesis.training.chunks import ChunkedProgram
 from warpwright.tools.source.statements import write
 
 OPTIONAL_IMPORTS = {
@@ -37,10 +40,20 @@ class Scheduled:
     graph: OpGraph
     program: Program
     launches: dict[int, Launch]
+    backward: "Scheduled | None" = None
+
+    @property
+    def passes(self) -> list["Scheduled"]:
+        return [self, self.backward] if self.backward else [self]
+
+    @property
+    def aligned(self) -> set[Buffer]:
+        return {buffer for launch in self.launches.values() for buffer in launch.aligned}
 
 
 def write_module(variants: Sequence[Scheduled], contract: Contract, summary: str) -> Draft:
-    launches = [launch for variant in variants for launch in variant.launches.values()]
+    passes = [part for variant in variants for part in variant.passes]
+    launches = [launch for part in passes for launch in part.launches.values()]
     knobs = _Knobs(launches)
     kernels = [kernel for launch in launches for kernel in launch.kernels]
     functions, branches = [], []
@@ -49,18 +62,8 @@ def write_module(variants: Sequence[Scheduled], contract: Contract, summary: str
     for number, variant in enumerate(variants):
         suffix = f"_{number + 1}" * (len(variants) > 1)
         host = Host(variant.graph, variant.program)
-        guards = [guard for launch in variant.launches.values() for guard in launch.guards]
-        aligned = {buffer for launch in variant.launches.values() for buffer in launch.aligned}
-        guards += [
-            f"{buffer.name}.storage_offset() % {ALIGNMENT // itemsize(buffer.dtype)} == 0"
-            for buffer in variant.program.inputs
-            if buffer in aligned
-        ]
-        lines = {at: knobs.host_lines(launch) for at, launch in variant.launches.items()}
-        functions += [
-            host.serves(f"_serves{suffix}", guards),
-            host.launcher(f"_launch{suffix}", lines),
-        ]
+        functions.append(host.serves(f"_serves{suffix}", _guards(variant)))
+        functions += _launchers(variant, host, knobs, suffix)
         call = [
             f"{inputs} = {listed(host.arguments)}",
             f"if _serves{suffix}(*{inputs}):",
@@ -91,13 +94,34 @@ def write_module(variants: Sequence[Scheduled], contract: Contract, summary: str
     )
     top = "\n\n".join([_docstring(summary), "\n".join(ordered), wrapped(knobs.declarations())])
     source = "\n\n\n".join([top, *map(wrapped, code), reference, wrapped(model)]) + "\n"
-    calls = [s.op for v in variants for s in v.program.steps if isinstance(s, Call)]
+    calls = [s.op for part in passes for s in part.program.steps if isinstance(s, Call)]
     return Draft(
         source=source,
         change=summary.partition(". ")[0],
         starts=knobs.starts(),
         library_ops=tuple(sorted({op.partition(".")[0] for op in calls})),
     )
+
+
+def _guards(variant: Scheduled) -> list[str]:
+    launches = (launch for part in variant.passes for launch in part.launches.values())
+    return [guard for launch in launches for guard in launch.guards] + [
+        f"{buffer.name}.storage_offset() % {ALIGNMENT // itemsize(buffer.dtype)} == 0"
+        for buffer in variant.program.inputs
+        if buffer in variant.aligned
+    ]
+
+
+def _launchers(variant: Scheduled, host: Host, knobs: "_Knobs", suffix: str) -> list[str]:
+    def lines(part: Scheduled) -> dict[int, list[str]]:
+        return {at: knobs.host_lines(launch) for at, launch in part.launches.items()}
+
+    if (backward := variant.backward) is None:
+        return [host.launcher(f"_launch{suffix}", lines(variant))]
+    forward = host.launcher(f"_forward{suffix}", lines(variant), forward_results(variant.program))
+    kind = ChunkedHost if isinstance(backward.program, ChunkedProgram) else BackwardHost
+    second = kind(backward.graph, backward.program, host)
+    return [forward, *second.functions(suffix, lines(backward), backward.aligned)]
 
 
 class _Knobs:

@@ -30,15 +30,13 @@ LOOP_TILES = (
 """Elements, warps and pipeline stages to start tuning from."""
 
 
-def resident(name: str, stage: Stage, setting: Setting, in_segments: bool = False) -> Launch:
+def resident(name: str, stage: Stage, setting: Setting, segmented: bool = False) -> Launch:
     nest = Nest.of(stage)
     shaped = nest.refined().unrolled(columns=True)
-    if in_segments and (piece := _segment(shaped)):
-        shaped = shaped.peeled(shaped.axes[-1], poly(piece))
-    rows = Rows.of(shaped, setting, whole_rows=True)
+    rows = Rows.of(in_segments(shaped) if segmented else shaped, setting, whole_rows=True)
     tiling = rows.tiling
     body = tiling.body()
-    body.special = lambda node: _at_once(rows, body, node)
+    body.special = lambda node: at_once(rows, body, node)
     tiling.locate(body, tiling.outer, "tl.program_id(0)")
     for axis in tiling.inner:
         tiling.define(body, axis)
@@ -75,6 +73,11 @@ def resident(name: str, stage: Stage, setting: Setting, in_segments: bool = Fals
     return launch
 
 
+def in_segments(nest: Nest) -> Nest:
+    piece = _segment(nest)
+    return nest.peeled(nest.axes[-1], poly(piece)) if piece else nest
+
+
 def has_segments(nest: Nest) -> bool:
     return _segment(nest.refined().unrolled(columns=True)) is not None
 
@@ -89,7 +92,7 @@ def _segment(nest: Nest) -> int | None:
     return piece if usable else None
 
 
-def _at_once(rows: Rows, body: Body, node: Expr) -> str:
+def at_once(rows: Rows, body: Body, node: Expr) -> str:
     if isinstance(node, Scan):
         return rows.scan_tile(body, node)
     assert isinstance(node, Reduce)

@@ -157,6 +157,15 @@ class Reduce(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class ColumnSum(Expr):
+    """Its operand summed over every row, for each `Column`."""
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return frozenset(v for v in self.args[0].variables if isinstance(v, Column))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Scan(Expr):
     """A running "sum" or "prod" along `column`, or the "linear" recurrence h = a * h + b."""
 

@@ -180,6 +180,8 @@ def _identity(name: str, args: tuple[Expr, ...]) -> Expr | None:
         if isinstance(first, Const):
             return const(not first.value, "bool")
         return next(iter(operands(first, "not")), None)
+    if name == "neg":
+        return next(iter(operands(first, "neg")), None)
     if name in ("add", "mul", "and", "or") and isinstance(first, Const):
         first, last = last, first
     if len(args) != 2 or not isinstance(last, Const):

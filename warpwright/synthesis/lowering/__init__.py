@@ -7,6 +7,7 @@ from warpwright.synthesis.lowering import (
     products,
     recurrence,
     reductions,
+    scatters,
     views,
     windows,
 )
@@ -18,6 +19,7 @@ __all__ = [
     "products",
     "recurrence",
     "reductions",
+    "scatters",
     "views",
     "windows",
 ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
 
+from warpwright.analysis.dtypes import is_float
 from warpwright.analysis.sizes import ONE, Floor, Poly, Var, poly, product
 from warpwright.contract.contract import Tf32
 from warpwright.synthesis.ir.expr import (
@@ -36,6 +37,7 @@ from warpwright.synthesis.ir.program import (
     unflatten,
 )
 from warpwright.synthesis.ir.rewrite import Rewriter
+from warpwright.synthesis.ir.sums import closed_sum
 from warpwright.synthesis.lowering.tensor import Tensor
 
 SHORT = 8
@@ -61,6 +63,8 @@ class Strategy:
     """Which matrix products and convolutions become our own kernels."""
 
     own_products: bool = False
+    generated: frozenset[str] = frozenset()
+    """Products that are generated even where the others are the library's."""
     attention: frozenset[str] = frozenset()
     """Products that are generated in any case, with their first operand left unstored."""
     channels_last: bool = False
@@ -153,6 +157,8 @@ class Builder:
             places = [poly(column) for column in range(length)]
             return Tensor(kept, dtype, lambda at: fold(kind, [element(at, c) for c in places]))
 
+        if kind == "sum" and is_float(dtype) and (closed := _closed_sum(tensor, axes)):
+            return Tensor(kept, dtype, closed)
         if self.operator in ("amax", "amin") and (parts := _with_and_without(tensor, axes)):
             extreme, shift = self.reduce(kind, parts[0], axes, name), parts[1]
             return Tensor(kept, dtype, lambda at: add(extreme(at), shift(at)))
@@ -208,6 +214,15 @@ class Builder:
         loads = [x for x in find(Load, [tensor.sample()[1]]) if x.buffer in convolved]
         if len(loads) > 1 or any(isinstance(a, Floor) for x in loads for a in x.offset.atoms()):
             self.realise(tensor, "convolved")
+
+
+def _closed_sum(tensor: Tensor, axes: Sequence[int]) -> Callable[[list[Poly]], Expr] | None:
+    indices, element = tensor.sample()
+    for axis in axes:
+        if (total := closed_sum(element, indices[axis])) is None:
+            return None
+        element = total
+    return lambda at: Rewriter(dict(zip(indices, at, strict=True)))(element)
 
 
 def _with_and_without(tensor: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor] | None:

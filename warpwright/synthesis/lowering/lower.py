@@ -63,6 +63,8 @@ class _Lowering:
     def program(self) -> Program:
         for node in self.graph.nodes:
             self.values[node.name] = self._lowered(node)
+            if node.name in self.graph.held:
+                self.builder.realise(self.values[node.name], self.graph.held[node.name])
         changed = {
             name: self.builder.store(self.values[value], f"new_{name}")
             for name, value in self.graph.mutations.items()
@@ -82,7 +84,7 @@ class _Lowering:
         view = tensor.as_view()
         if view and view.is_whole and view.buffer not in taken:
             return view
-        return _whole(self.builder.store(tensor, "out"))
+        return _whole(self.builder.store(tensor, self.graph.labels.get(name, "out")))
 
     def _lowered(self, node: Node) -> Any:
         args = [self._argument(arg) for arg in node.args.values()]

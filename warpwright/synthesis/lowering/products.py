@@ -25,7 +25,10 @@ Factors = Callable[[list[Poly], Poly], tuple[Expr, Expr]]
 @lowers("mm.default", "bmm.default")
 def _multiply(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     attends = b.node in b.strategy.attention
-    if not (attends or b.strategy.own_products) or b.dtype not in MULTIPLIED:
+    if (
+        not (attends or b.strategy.own_products or b.node in b.strategy.generated)
+        or b.dtype not in MULTIPLIED
+    ):
         raise Unsupported
     rows, depth, columns = (n.at(b.sizes) for n in (*left.shape[-2:], right.shape[-1]))
     vector = (

@@ -193,6 +193,13 @@ def _embedding(b: Builder, table: Tensor, index: Tensor, *_: Any) -> Tensor:
     return b.result(lambda at: table([lookup(index(at[:-1]), table.shape[0]), at[-1]]))
 
 
+def wrapped(index: Expr, extent: Poly) -> Poly:
+    """An index from data that may count from the end."""
+    index = ops.cast(index, "int64")
+    from_end = ops.add(index, ops.size(extent, "int64"))
+    return lookup(ops.where(ops.op("lt", index, 0), from_end, index), extent)
+
+
 @lowers("index", "_unsafe_index")
 def _index(b: Builder, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
@@ -203,9 +210,7 @@ def _index(b: Builder, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     first = min(given) if adjacent else 0
 
     def picked(axis: int, at: Position) -> Poly:
-        index = ops.cast(given[axis](at), "int64")
-        wrapped = ops.add(index, ops.size(x.shape[axis], "int64"))
-        return lookup(ops.where(ops.op("lt", index, 0), wrapped, index), x.shape[axis])
+        return wrapped(given[axis](at), x.shape[axis])
 
     def rule(at: list[Poly]) -> Expr:
         shared, others = at[first : first + rank], iter(at[:first] + at[first + rank :])

@@ -1,0 +1,223 @@
+"""From a graph to its fused stages, and from those and a choice of schedules to launches."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from warpwright.analysis.dtypes import HALF
+from warpwright.analysis.opclasses import op_class
+from warpwright.analysis.opgraph import OpGraph
+from warpwright.contract.contract import Contract
+from warpwright.synthesis.attention import products_in_attention, with_attention
+from warpwright.synthesis.emit.chunk_loop import HEADER, loop_header
+from warpwright.synthesis.emit.kernel import Setting
+from warpwright.synthesis.emit.module import Scheduled
+from warpwright.synthesis.epilogues import fused
+from warpwright.synthesis.fusion import in_place
+from warpwright.synthesis.ir.expr import Mix, Unsupported, find
+from warpwright.synthesis.ir.ops import COMPARISONS
+from warpwright.synthesis.ir.program import Call, Program, Stage
+from warpwright.synthesis.lowering.builder import Strategy
+from warpwright.synthesis.lowering.lower import lower
+from warpwright.synthesis.rewrites import rewritten
+from warpwright.synthesis.schedules import Schedule, bytes_moved, schedules_for
+from warpwright.synthesis.training.chunks import ChunkedProgram
+
+MOST_KERNELS = 48
+"""A graph that falls into more pieces than this has nothing to gain from them."""
+SIGNIFICANT = 0.05
+"""A stage that moves a smaller share of the bytes is not worth a direction of its own."""
+_AFFIXES = re.compile(r"native_|_forward|_with_indices")
+_PLAIN = {
+    *[
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "neg",
+        "pow",
+        "cat",
+        "flip",
+        "where",
+        "clamp",
+        "slices",
+        "carried",
+    ],
+    *COMPARISONS,
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One variant, fused, with the schedules worth trying for each of its stages."""
+
+    graph: OpGraph
+    program: Program
+    setting: Setting
+    choices: dict[int, list[Schedule]]
+    backward: Plan | None = None
+
+    @classmethod
+    def of(cls, graph: OpGraph, program: Program, setting: Setting) -> Plan:
+        stages = {n: step for n, step in enumerate(program.steps) if isinstance(step, Stage)}
+        if len(stages) > MOST_KERNELS:
+            raise Unsupported("the graph falls into too many kernels")
+        return cls(
+            graph, program, setting, {n: schedules_for(s, setting) for n, s in stages.items()}
+        )
+
+    @property
+    def passes(self) -> list[Plan]:
+        return [self, self.backward] if self.backward else [self]
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether a kernel of its own holds a matrix product."""
+        return any(part.stage(number).multiplies for part in self.passes for number in part.choices)
+
+    def stage(self, number: int) -> Stage:
+        stage = self.program.steps[number]
+        assert isinstance(stage, Stage)
+        return stage
+
+    def chosen(self, preferred: Schedule | None) -> dict[int, Schedule]:
+        return {
+            number: preferred if preferred and preferred in own else own[0]
+            for number, own in self.choices.items()
+        }
+
+    def traffic(self, preferred: Schedule | None = None) -> dict[int, int]:
+        """The bytes that each step of this pass is expected to move."""
+        chosen = self.chosen(preferred)
+        return {
+            number: sum(buffer.nbytes.at(self.setting.sizes) for buffer in step.reads | step.writes)
+            if isinstance(step, Call)
+            else bytes_moved(step, chosen[number], self.setting)
+            for number, step in enumerate(self.program.steps)
+        }
+
+    def candidates(self) -> list[Schedule]:
+        """The schedules of the stages that matter, the busiest stage's first."""
+        stages, total = [], 0
+        for part in self.passes:
+            traffic = part.traffic()
+            stages += [
+                (part.stage(n).multiplies, traffic[n], own) for n, own in part.choices.items()
+            ]
+            total += sum(traffic.values())
+        stages.sort(key=lambda stage: stage[:2], reverse=True)
+        large = [stage for stage in stages if stage[1] >= SIGNIFICANT * total] or stages[:1]
+        first = [own[0] for *_, own in stages[:1]]
+        return list(dict.fromkeys([*first, *(s for *_, own in large for s in own[1:])]))
+
+    def scheduled(
+        self, preferred: Schedule, taken: set[str], is_backward: bool = False
+    ) -> Scheduled:
+        launches = {}
+        for number, schedule in self.chosen(preferred).items():
+            stage = self.stage(number)
+            name = _backward_name(stage) if is_backward else _name(stage)
+            launches[number] = schedule.emit(_free(name, taken), stage, self.setting)
+        if isinstance(program := self.program, ChunkedProgram):
+            launches[HEADER] = loop_header(_free("loop", taken), program, self.setting)
+        backward = self.backward and self.backward.scheduled(preferred, taken, True)
+        return Scheduled(self.graph, self.program, launches, backward)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A plan for each variant, and what sets it apart in a direction's id and title."""
+
+    suffix: str
+    addition: str
+    plans: Sequence[Plan]
+
+
+class Planner:
+    """What all strategies for one graph have in common."""
+
+    def __init__(self, graph: OpGraph, setting: Setting) -> None:
+        self.graph, self.setting = _lowerable(graph, setting), setting
+        self._attention = _attention(self.graph, setting)
+
+    def program(self, strategy: Strategy) -> Program:
+        program = lower(
+            self.graph, self.setting.sizes, replace(strategy, attention=self._attention)
+        )
+        if len(program.steps) > 8 * MOST_KERNELS:
+            raise Unsupported("the graph falls into too many stages")
+        return in_place(fused(with_attention(program)))
+
+    def plan(self, program: Program) -> Plan:
+        return Plan.of(self.graph, program, self.setting)
+
+
+def designs(
+    graphs: Sequence[OpGraph], settings: Sequence[Setting], contract: Contract
+) -> Iterator[Design]:
+    planners = list(map(Planner, graphs, settings))
+    for suffix, (strategy, addition) in strategies(
+        planners[0].graph, settings[0], contract
+    ).items():
+        with contextlib.suppress(Unsupported):
+            yield Design(suffix, addition, [p.plan(p.program(strategy)) for p in planners])
+
+
+def strategies(
+    graph: OpGraph, setting: Setting, contract: Contract
+) -> dict[str, tuple[Strategy, str]]:
+    """By the suffix that they give a direction's id, each with what it adds to the title."""
+    library = Strategy(multiprocessors=setting.multiprocessors, tf32=contract.tolerance.tf32)
+    found = {"": (replace(library, own_products=True), "")}
+    if contract.constraints.libraries == "matmul":
+        convolved = {n.type.dtype for n in graph.nodes if n.type and n.family == "convolution"}
+        if convolved & {*HALF} or (convolved and contract.tolerance.tf32 != "none"):
+            addition = ", around the library's channels-last convolution"
+            found["channels-last"] = replace(library, channels_last=True), addition
+        found["library"] = library, ", around the library's products"
+    return found
+
+
+def _lowerable(graph: OpGraph, setting: Setting) -> OpGraph:
+    """The rewritten graph, unless it turns out to have no rules, as a loop that is not linear."""
+    better = rewritten(graph)
+    if better is not graph:
+        try:
+            lower(better, setting.sizes, Strategy())
+        except Unsupported:
+            return graph
+    return better
+
+
+def _attention(graph: OpGraph, setting: Setting) -> frozenset[str]:
+    """The products that turn out to be attention when every one is given the chance."""
+    products = frozenset(node.name for node in graph.nodes if op_class(node) == "matmul")
+    if len(products) < 2:
+        return frozenset()
+    trial = lower(graph, setting.sizes, Strategy(attention=products))
+    return products_in_attention(with_attention(trial))
+
+
+def _name(stage: Stage) -> str:
+    """A kernel is named after its most telling operators."""
+    words = [_AFFIXES.sub("", operator).strip("_") for operator in stage.origins]
+    telling = [word for word in words if word not in _PLAIN] or words or ["copy"]
+    stem = "_".join(dict.fromkeys(telling[:1] + telling[1:][-2:]))
+    return "attention" if find(Mix, stage.values) else stem
+
+
+def _backward_name(stage: Stage) -> str:
+    """After the gradients that it writes, if it writes any."""
+    written = sorted(stage.writes, key=lambda buffer: (-len(buffer.shape), buffer.name))
+    names = [b.name.removeprefix("grad_") for b in written if b.name.startswith("grad_")]
+    return "_".join(["grad", *names[:2]]) if names else f"{_name(stage)}_backward"
+
+
+def _free(stem: str, taken: set[str]) -> str:
+    name = next(n for k in count(1) if (n := stem + f"_{k}" * (k > 1)) not in taken)
+    taken.add(name)
+    return name
