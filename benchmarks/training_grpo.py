@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-batch = 8
+batch = 4
 seq = 1024
 vocab = 151936
 
