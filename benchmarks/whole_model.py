@@ -1,10 +1,11 @@
 """Accelerate whole models, and time them beside eager PyTorch and torch.compile.
 
-    python benchmarks/whole_model.py llama diffusion --out out/whole_model
+    python benchmarks/whole_model.py llama llama-training diffusion --out out/whole_model
 
 `llama` needs transformers: Llama 3.2 1B's shape with random bf16 weights, on a prefill of
-4 x 2048 tokens. `diffusion` is one resolution of a U-Net: two residual blocks with a time
-embedding. `--tiny` shrinks both until they run without a GPU, where nothing is timed.
+4 x 2048 tokens. `llama-training` is its loss and gradients on 4 x 512 tokens, with no optimiser.
+`diffusion` is one resolution of a U-Net: two residual blocks with a time embedding.
+`--tiny` shrinks them until they run without a GPU, where nothing is timed.
 Exits with 1 if a model was timed and missed its target.
 """
 
@@ -19,11 +20,11 @@ from torch.nn import functional
 import warpwright
 from warpwright.service.accelerate.result import read_acceleration
 
-TARGETS = {"llama": 1.25, "diffusion": 1.0}
+TARGETS = {"llama": 1.25, "llama-training": 1.0, "diffusion": 1.0}
 """Speed-ups over eager."""
 
 
-def llama(tiny):
+def llama(tiny, tokens=2048):
     from transformers import AutoModelForCausalLM, LlamaConfig
 
     hidden, layers, vocabulary = (256, 2, 256) if tiny else (2048, 16, 128256)
@@ -36,8 +37,13 @@ def llama(tiny):
         vocab_size=vocabulary,
         tie_word_embeddings=True,
     )
-    ids = torch.randint(vocabulary, (2, 8) if tiny else (4, 2048))
-    return AutoModelForCausalLM.from_config(config), {"input_ids": ids, "use_cache": False}
+    ids = torch.randint(vocabulary, (2, 8) if tiny else (4, tokens))
+    return AutoModelForCausalLM.from_config(config).eval(), {"input_ids": ids, "use_cache": False}
+
+
+def llama_training(tiny):
+    model, inputs = llama(tiny, tokens=512)
+    return model.train(), inputs | {"labels": inputs["input_ids"]}
 
 
 class ResidualBlock(nn.Module):
@@ -70,10 +76,10 @@ def diffusion(tiny):
     batch, channels, side = (2, 64, 4) if tiny else (8, 320, 128)
     x = torch.randn(batch, channels, side, side, dtype=torch.bfloat16)
     time = torch.randn(batch, 4 * channels, dtype=torch.bfloat16)
-    return DownBlock(channels), {"x": x, "time": time}
+    return DownBlock(channels).eval(), {"x": x, "time": time}
 
 
-MODELS = {"llama": llama, "diffusion": diffusion}
+MODELS = {"llama": llama, "llama-training": llama_training, "diffusion": diffusion}
 
 
 def milliseconds(estimate):
@@ -97,7 +103,6 @@ def main():
         torch.manual_seed(0)
         with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
             model, inputs = MODELS[name](given.tiny)
-        model.eval()
         for parameter in model.parameters():  # buffers, such as rotary frequencies, stay in fp32
             parameter.data = parameter.data.bfloat16()
         folder = warpwright.accelerate(
@@ -106,6 +111,7 @@ def main():
             top=given.top,
             out=given.out / name,
             model="none",
+            backward=model.training,
             max_trials=given.max_trials,
             max_seconds=given.max_seconds,
         ).folder

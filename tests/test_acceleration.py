@@ -89,7 +89,7 @@ def test_a_live_model_on_the_cpu_gets_kernels_and_is_not_called_checked():
     ("model", "options", "words"),
     [
         (Stack, {}, "instance"),
-        (Stack(), {"backward": True}, "forward pass only"),
+        (Stack().requires_grad_(False), {"backward": True}, "has a gradient"),
         (Stack(), {"objective": "memory"}, "latency only"),
         (Stack(), {"top": 0}, "1 or more"),
         (Stack(), {"target": "sm_1"}, "no target"),

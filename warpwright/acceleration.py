@@ -17,6 +17,7 @@ from warpwright.cli.accelerate import DEFAULT_TOP
 from warpwright.contract.contract import Contract, Tolerance
 from warpwright.contract.errors import InputError
 from warpwright.contract.request import RunRequest
+from warpwright.evaluator.capture.calls import Call
 from warpwright.evaluator.whole_model.proof import prove
 from warpwright.evaluator.whole_model.ranking import rank
 from warpwright.evaluator.whole_model.records import Proof, Ranking, Swap
@@ -50,7 +51,8 @@ def accelerate(
 ) -> Accelerated:
     """Optimise a model's costliest modules, and keep the swaps that pay end to end.
 
-    Only calls without gradients, at the example's shapes, get faster. `model` is left as it is.
+    Only calls at the example's shapes get faster and, without `backward=True`, only those without
+    gradients. `model` is left as it is.
 
     Args:
         example_inputs: One real call: its positional arguments, or its keyword ones as a dict.
@@ -58,20 +60,21 @@ def accelerate(
         out: Where to save the result. Default: under `WARPWRIGHT_HOME`.
         saved: The folder of an earlier result, to apply with no search, check or timing.
         options: For each module's run, the options of `optimize` by name, such as `max_seconds`,
-            `tolerance` and `model` (the language model).
+            `backward` and `model` (the language model).
 
     Raises:
         WarpwrightError: With the cause and the mend, if the work cannot finish.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"{model!r:.80} cannot be accelerated.", "Pass a module's instance.")
-    subject = Subject(model, inprocess.example_call(model, example_inputs))
+    example = inprocess.example_call(model, example_inputs)
     if saved is not None:
         if out is not None or options:
             cause = "With `saved` there is no search, so `out` and the options would do nothing."
             raise InputError(cause, "Leave them out.")
-        return _apply(subject, Path(saved))
+        return _apply(model, example, Path(saved))
     request = inprocess.run_request(type(model).__name__, "", options)
+    subject = Subject(model, example, request.backward)
     store = Store.open()
     folder = store.database.home / "results" / secrets.token_hex(6) if out is None else Path(out)
     session.require_writable(folder)
@@ -107,9 +110,9 @@ class _LiveModel:
         return proof
 
 
-def _apply(subject: Subject, folder: Path) -> Accelerated:
+def _apply(model: nn.Module, example: Call, folder: Path) -> Accelerated:
     result = read_acceleration(folder)
-    swaps = result.swaps(folder)
+    subject, swaps = Subject(model, example, result.backward), result.swaps(folder)
     fittings = fit(subject, swaps, folder)
     for swap in swaps:
         if all(fitting.name != swap.name for fitting in fittings):

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from torch import nn
 
 from warpwright.agents.models.roster import default_model
+from warpwright.agents.vocabulary import read_options
 from warpwright.cli import session, views
 from warpwright.cli.output import console
 from warpwright.contract.contract import Constraints, Reference
@@ -76,7 +77,8 @@ def optimize(
     asked = run_request(name, request, options)
     if out is not None:
         session.require_writable(Path(out))
-    captured = capture(module, name, example, ranges or {})
+    trains = asked.backward or read_options(request, {}).backward
+    captured = capture(module, name, example, ranges or {}, backward=trains)
     store = Store.open()
     asked = _with_task(store, asked, captured, example)
     run_id = _earlier(store, run, asked) if run else runs.create(store, asked).id

@@ -179,3 +179,67 @@ def test_gradients_reach_the_callers_parameters(twin):
     with pytest.warns(UserWarning, match="gradients are needed"):
         fast(*arguments())["picked"].clamp(min=0).sum().backward()
     assert module.norm.bias.grad is not None
+
+
+def test_a_call_is_repeated_as_it_was_spelled():
+    def forward(x, scale=2.0, shift=None, *rest, bias=torch.ones(1), **others): ...  # noqa: B008
+
+    x, other = torch.ones(2), torch.zeros(2)
+    call = Call.of(inspect.signature(forward), (x,), {"shift": x, "cache": False})
+    expected = ((other,), {"shift": other, "cache": False, "bias": other})
+    assert call.with_tensors([other] * 3) == expected
+
+
+class Rounded(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.round())
+    backward = staticmethod(lambda ctx, upstream: upstream)
+
+
+class Gated(nn.Module):
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.weight, self.dropout = nn.Parameter(torch.rand(4)), dropout
+
+    def forward(self, x, gate):
+        with torch.no_grad():
+            peak = x.abs().amax(-1, keepdim=True)
+        y = x / peak * self.weight * gate + x.detach()
+        return nn.functional.dropout(y, self.dropout, self.training) if self.dropout else y
+
+
+def for_training(module, folder, *args):
+    example = Call.of(inspect.signature(module.forward), args, {})
+    found = capture(module, "Module", example, {}, backward=True)
+    (folder / "kernel.py").write_text(found.source + COUNTING_KERNEL)
+    return found, dropin.drop_in(module, example, found, folder / "kernel.py", backward=True)
+
+
+def test_a_twin_for_training_has_the_codes_gradients_in_either_mode(tmp_path, monkeypatch):
+    monkeypatch.setattr(dropin, "_interpreting", lambda: True)
+    module, x, gate = Gated().eval(), torch.randn(3, 4, requires_grad=True), torch.rand(3, 4)
+    found, fast = for_training(module, tmp_path, x, gate)
+    assert found.source.count(".requires_grad_()") == 1
+    ours, theirs = (
+        torch.autograd.grad(each(x, gate).square().sum(), [x, module.weight])
+        for each in (fast.train(), module)
+    )
+    torch.testing.assert_close(ours, theirs)
+    assert kernel_calls(fast) == 1
+
+
+def test_gradients_that_were_not_judged_come_from_the_original(tmp_path):
+    module, x, gate = Gated(0.5).eval(), torch.randn(3, 4, requires_grad=True), torch.rand(3, 4)
+    _, fast = for_training(module, tmp_path, x, gate)
+    with pytest.warns(UserWarning, match="not judged"):
+        fast(x, gate.clone().requires_grad_())
+    source = torch.rand(4, requires_grad=True)
+    with pytest.warns(UserWarning, match="not judged"):
+        torch.func.functional_call(fast, {"weight": 2 * source}, (x, gate)).sum().backward()
+    with pytest.warns(UserWarning, match="training or autocast mode"):
+        fast.train()(x, gate)
+    assert source.grad is not None and kernel_calls(fast) == 0
+
+
+def test_a_backward_pass_that_export_would_lose_is_refused(tmp_path):
+    with pytest.raises(TaskError, match="do not follow from its forward pass"):
+        for_training(function(Rounded.apply), tmp_path, torch.randn(3, 4))

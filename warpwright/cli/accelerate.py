@@ -34,7 +34,7 @@ def command(
     """Optimise a model's costliest modules, and keep the swaps that pay end to end.
 
     Writes acceleration.json and a folder a module to --out (default: out/FILE_STEM). Limits hold
-    for each module. Only the forward pass gets faster.
+    for each module. With --backward, a training step is what gets faster.
     """
     from warpwright.agents.models.roster import default_model
     from warpwright.cli import accelerate_view as view
@@ -64,7 +64,10 @@ def command(
     store = Store.open()
     with interruptible(), LocalExecutor(gpu=search.gpus[0]) as executor:
         contract = Contract(
-            reference=reference, cells=cells, tolerance=request.tolerance or Tolerance()
+            reference=reference,
+            cells=cells,
+            tolerance=request.tolerance or Tolerance(),
+            backward=flags.backward,
         )
         if chosen := flags.target or executor.run(MachineJob()).target:
             contract = contract.model_copy(update={"target": chosen})

@@ -48,8 +48,8 @@ class Stack(nn.Module):
         return {"hidden": self.norm(x)}
 
 
-def subject_of(model, *args):
-    return Subject(model, Call.of(inspect.signature(model.forward), args, {}))
+def subject_of(model, *args, backward=False):
+    return Subject(model, Call.of(inspect.signature(model.forward), args, {}), backward)
 
 
 def swap_for(prospect, expression, folder=None):

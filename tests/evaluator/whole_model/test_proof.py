@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import torch
 import triton
@@ -95,3 +97,30 @@ def test_the_clock_waits_for_the_gpu():
     x = torch.randn(4096, 4096, device="cuda")
     once, thrice = clock.on_gpu([lambda: x @ x, lambda: x @ x @ x @ x])
     assert thrice.samples.min() > 2 * once.samples.min()
+    assert clock.busy_us(lambda: x @ x) > 10 * clock.busy_us(lambda: [x[:1] + 1, time.sleep(0.01)])
+
+
+@pytest.fixture(scope="module")
+def training():
+    torch.manual_seed(0)
+    subject = subject_of(Stack(), torch.randn(4, 32, requires_grad=True), backward=True)
+    (norm, *_) = rank(subject, "sm_90", tf32="none", top=1).prospects
+    return subject, norm
+
+
+@pytest.mark.parametrize(
+    ("expression", "kept", "words"),
+    [
+        (FUSED_NORM, True, ""),
+        (f"{FUSED_NORM} + 0.01 * (x - x.detach())", False, "gradient of"),
+        (FUSED_NORM.replace("weight", "weight.detach()"), False, "no gradient of"),
+    ],
+)
+def test_a_swap_for_training_must_give_every_gradient(training, tmp_path, expression, kept, words):
+    subject, norm = training
+    trial = Trial(subject, Tolerance(), scripted_clock((80, 100)))
+    (fitting,) = fit(subject, [swap_for(norm, expression, tmp_path)], tmp_path)
+    decision = trial.attempt(fitting)
+    assert (decision.kept, words in decision.reason) == (kept, True), decision.reason
+    assert ("gradient of norm.weight" in [each.output for each in trial.precision]) == kept
+    assert norm.task.backward and all(p.grad is None for p in subject.model.parameters())

@@ -9,13 +9,14 @@ from warpwright.contract.contract import Reference
 from warpwright.contract.errors import InputError, TaskError
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.task import Task
+from warpwright.evaluator.whole_model import ranking
 from warpwright.evaluator.whole_model.ranking import rank
 from warpwright.evaluator.whole_model.survey import survey
 
 
 def ranked(model, *args, top=4):
-    ranking = rank(subject_of(model, *args), "sm_90", tf32="none", top=top)
-    return ranking, {prospect.name: prospect for prospect in ranking.prospects}
+    found = rank(subject_of(model, *args), "sm_90", tf32="none", top=top)
+    return found, {prospect.name: prospect for prospect in found.prospects}
 
 
 def loaded(prospect, folder, monkeypatch):
@@ -26,9 +27,9 @@ def loaded(prospect, folder, monkeypatch):
 
 
 def test_modules_are_ranked_by_what_they_could_save_beyond_their_parts():
-    ranking, found = ranked(Stack(), torch.randn(4, 32), top=1)
-    assert not ranking.measured
-    assert [(p.name, p.calls) for p in ranking.prospects] == [("Norm", 4), ("Mixer", 3)]
+    whole, found = ranked(Stack(), torch.randn(4, 32), top=1)
+    assert not whole.measured
+    assert [(p.name, p.calls) for p in whole.prospects] == [("Norm", 4), ("Mixer", 3)]
     assert found["Norm"].paths == ("layers.0.norm", "layers.1.norm", "layers.2.norm", "norm")
     # Launches of 4 us: a norm could save five of its six, and a mixer the four around its norm.
     assert (found["Norm"].saving_us, found["Mixer"].saving_us) == (4 * 20, 3 * 16)
@@ -115,3 +116,13 @@ def test_the_same_model_gives_the_same_tasks_so_that_its_runs_can_be_resumed():
     model, x = Stack(), torch.randn(4, 32)
     first, *others = (ranked(model, x)[0] for _ in range(3))
     assert others == [first] * 2
+
+
+@pytest.mark.parametrize(("busy_us", "norm_us"), [(99, 99), (10, 100)])
+def test_a_part_is_timed_by_the_wall_only_if_the_host_holds_the_model_back(
+    busy_us, norm_us, monkeypatch
+):
+    monkeypatch.setattr(ranking.clock, "busy_us", lambda call: call() is not None and busy_us)
+    monkeypatch.setattr(ranking, "_wall_us", lambda call: call() is not None and 100)
+    groups = survey(subject_of(nn.Sequential(Norm(), nn.Linear(32, 32)), torch.randn(4, 32)))
+    assert list(map(ranking._times_us(groups).get, groups)) == [norm_us, busy_us, 100]

@@ -5,7 +5,7 @@ from warpwright.evaluator.whole_model.records import Proof, Times
 from warpwright.service.accelerate.result import ModuleResult, SavedKernel, summarise
 
 
-def summary(compiled_us, is_torch_compile=False):
+def summary(compiled_us, is_torch_compile=False, backward=False):
     def exactly(us):
         return us and Estimate(value=us, low=us, high=us)
 
@@ -21,7 +21,7 @@ def summary(compiled_us, is_torch_compile=False):
         device="GPU", eager=exactly(100), accelerated=exactly(80), compiled=exactly(compiled_us)
     )
     precision = Precision(output="output", error=1, reference_error=1, allowed=3)
-    return summarise([module], Proof(decisions={}, precision=(precision,), times=times))
+    return summarise([module], Proof(decisions={}, precision=(precision,), times=times), backward)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,10 @@ def summary(compiled_us, is_torch_compile=False):
 )
 def test_torch_compile_is_reported_as_it_comes(compiled_us, ending):
     assert summary(compiled_us).endswith(ending)
+
+
+def test_a_training_step_is_called_one():
+    assert "gradients are within the ruler, and a training step runs" in summary(88, backward=True)
 
 
 def test_a_gain_from_torch_compiles_code_is_not_passed_off_as_ours():

@@ -3,11 +3,16 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
+
+
+class Arguments(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,9 @@ class Call:
     signature: inspect.Signature
     leaves: list[Any]
     structure: pytree.TreeSpec
+    by_position: int
+    by_name: tuple[str, ...]
+    """It is repeated as it was spelled: a decorator may look for an argument in `kwargs`."""
 
     @classmethod
     def of(
@@ -24,7 +32,10 @@ class Call:
     ) -> Self:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return cls(signature, *pytree.tree_flatten(dict(bound.arguments)))
+        leaves, structure = pytree.tree_flatten(dict(bound.arguments))
+        defaulted = list(signature.parameters.values())[len(args) :]
+        tensors = (p.name for p in defaulted if isinstance(p.default, torch.Tensor))
+        return cls(signature, leaves, structure, len(args), (*kwargs, *tensors))
 
     def named_tensors(self) -> dict[str, torch.Tensor]:
         """Named as the code reaches them: `x`, `pair[0]`."""
@@ -36,12 +47,15 @@ class Call:
             if isinstance(leaf, torch.Tensor)
         }
 
-    def with_tensors(self, tensors: Sequence[torch.Tensor]) -> inspect.BoundArguments:
+    def with_tensors(self, tensors: Sequence[torch.Tensor]) -> Arguments:
         given = iter(tensors)
         leaves = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self.leaves]
         bound = self.signature.bind_partial()
         bound.arguments = cast(Any, pytree.tree_unflatten(leaves, self.structure))
-        return bound
+        named = bound.arguments | bound.kwargs
+        return Arguments(
+            bound.args[: self.by_position], {name: named[name] for name in self.by_name}
+        )
 
 
 class Flat(nn.Module):

@@ -4,7 +4,7 @@ import copy
 import importlib.util
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ class Forward:
     ) -> None:
         self._original = original
         self._twin = twin
-        self._backward = backward
+        self._differentiable = [backward and has for has in captured.differentiable]
         self._state = captured.state
         self._result_structure = captured.result_structure
         shapes = iter(captured.served)
@@ -62,7 +62,7 @@ class Forward:
             parameter.kind <= parameter.POSITIONAL_OR_KEYWORD for parameter in parameters
         )
         self._any_strides = not all(x.is_contiguous() for x in example.named_tensors().values())
-        self._training = original.training
+        self._modes = (True, False) if captured.any_mode else (original.training,)
         self._autocast = torch.is_autocast_enabled()
         weights = self._weights()
         self._weight_types = [(weight.dtype, weight.shape) for weight in weights.values()]
@@ -84,7 +84,7 @@ class Forward:
         """Binding and flattening take longer than a small kernel, so a plain call skips them."""
         example = self._example
         if self._plain and not kwargs and len(args) == len(example.leaves):
-            return Call(example.signature, list(args), example.structure)
+            return Call(example.signature, list(args), example.structure, len(args), ())
         return Call.of(example.signature, args, kwargs)
 
     def _weights(self) -> dict[str, Any]:
@@ -97,22 +97,27 @@ class Forward:
     def _obstacle(
         self, call: Call, tensors: list[torch.Tensor], weights: Mapping[str, torch.Tensor]
     ) -> str | None:
-        everything = (*tensors, *weights.values())
         if not self._fits(call):
             return "the arguments differ from the example's in more than the given ranges"
         if [(weight.dtype, weight.shape) for weight in weights.values()] != self._weight_types:
             return "the weights have changed their type or shape"
-        if (self._twin.training, torch.is_autocast_enabled()) != (self._training, self._autocast):
+        if self._twin.training not in self._modes or torch.is_autocast_enabled() != self._autocast:
             return "the training or autocast mode is not the one it was optimised in"
-        if (
-            not self._backward
-            and torch.is_grad_enabled()
-            and any(t.requires_grad for t in everything)
-        ):
-            return "gradients are needed: call it under torch.no_grad()"
+        if torch.is_grad_enabled() and not self._gives_gradients(tensors, weights.values()):
+            return "gradients are needed that were not judged: use torch.no_grad() or `backward`"
         if not (tensors[0].is_cuda or _interpreting()):
             return "the inputs are not on a GPU"
         return None
+
+    def _gives_gradients(
+        self, tensors: list[torch.Tensor], weights: Iterable[torch.Tensor]
+    ) -> bool:
+        """A weight that is computed, as under `functional_call`, would be cut from its history."""
+        reachable = [(t, True) for t in tensors] + [
+            (w, isinstance(w, nn.Parameter)) for w in weights
+        ]
+        pairs = zip(reachable, self._differentiable, strict=True)
+        return all(can and judged for (tensor, can), judged in pairs if tensor.requires_grad)
 
     def _fits(self, call: Call) -> bool:
         structure = self._example.structure

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from warpwright.contract.errors import InputError, TaskError
 from warpwright.contract.shapes import Cell, SizeRange
 from warpwright.evaluator.capture.calls import Call, Flat, find_tensor
+from warpwright.evaluator.capture.fidelity import Twins
 from warpwright.evaluator.capture.forward import write_forward
 from warpwright.evaluator.capture.recording import record, serialise, weight_pools
 from warpwright.evaluator.capture.sizes import Ranges, Served, Sizes, check_ranges
@@ -35,10 +36,20 @@ class Captured:
     state: Mapping[str, str | torch.Tensor]
     """For each of the task's weights, its path in the module or else the tensor itself."""
     result_structure: pytree.TreeSpec
+    differentiable: tuple[bool, ...]
+    """For each tensor among the arguments and then each weight, whether it has a gradient."""
+    any_mode: bool
+    """Whether it is known to be the code in `train()` and in `eval()`."""
 
 
 def capture(
-    module: nn.Module, name: str, example: Call, ranges: Ranges, sample_weights: bool = False
+    module: nn.Module,
+    name: str,
+    example: Call,
+    ranges: Ranges,
+    *,
+    backward: bool = False,
+    sample_weights: bool = False,
 ) -> Captured:
     """With `sample_weights`, a large weight is kept only as a sample of its values."""
     tensors = example.named_tensors()
@@ -49,14 +60,18 @@ def capture(
         )
     check_ranges(tensors, ranges)
     flat = Flat(module, example)
-    program = _export(flat, list(tensors.values()), must_be_free=bool(ranges))
+    values = list(tensors.values())
+    program = _export(flat, values, bool(ranges), backward)
     local_names = {*_RESERVED, *(node.name for node in program.graph.nodes)}
     arguments = {given: _identifier(local_names, given) for given in tensors}
     sizes = Sizes(program, list(tensors), ranges, partial(_identifier, local_names))
     served = tuple(map(sizes.served, tensors))
     origins, weights = _state(program, module, {*_RESERVED, *dir(nn.Module), *arguments.values()})
+    twins = Twins(flat, program, list(weights.values()))
     if any(span.low == 1 for span in sizes.ranges):
-        _require_same_at_one(flat, program, list(weights.values()), list(tensors.values()), served)
+        twins.require_same_at_one(values, served)
+    if backward:
+        twins.require_same_gradients(values, _differentiable(values))
     recordings = [
         record(arguments[given], tensor, sizes.spelled(given), sizes.constants)
         for given, tensor in tensors.items()
@@ -73,6 +88,7 @@ def capture(
         sizes=sizes.constants,
         state={weight: _is_learned(value) for weight, value in used.items()},
         inputs=recordings,
+        marked=[backward and tensor.requires_grad for tensor in values],
         pooled={weight: list(used[weight].shape) for weight in pools},
         needs_device="device" in words,
         body=body,
@@ -85,17 +101,23 @@ def capture(
         served=served,
         state={weight: origins[weight] for weight in used},
         result_structure=flat.result_structure(),
+        differentiable=tuple(
+            backward and has for has in (*_differentiable(values), *map(_is_learned, used.values()))
+        ),
+        any_mode=backward and _serves_both_modes(flat, values, program),
     )
 
 
-def _export(flat: Flat, tensors: Sequence[torch.Tensor], must_be_free: bool) -> ExportedProgram:
+def _export(
+    flat: Flat, tensors: Sequence[torch.Tensor], must_be_free: bool, backward: bool
+) -> ExportedProgram:
     """Every size that can be free is, so that a machine with no GPU can shrink the task."""
     examples = tuple(tensor.detach() for tensor in tensors)
     free = (tuple({a: Dim.AUTO for a, n in enumerate(t.shape) if n > 1} for t in examples),)
     failure: Exception | None = None
     for dynamic in [free] if must_be_free else [free, None]:
         try:
-            with torch.no_grad():
+            with torch.set_grad_enabled(backward):
                 return torch.export.export(flat, examples, dynamic_shapes=dynamic, strict=False)
         except Exception as error:
             failure = error
@@ -106,38 +128,33 @@ def _export(flat: Flat, tensors: Sequence[torch.Tensor], must_be_free: bool) -> 
     ) from failure
 
 
-def _require_same_at_one(
-    flat: Flat,
-    program: ExportedProgram,
-    weights: Sequence[torch.Tensor],
-    tensors: Sequence[torch.Tensor],
-    served: Sequence[Served],
-) -> None:
-    """Export assumes that no free size is 1, so a branch on that leaves no guard: run both."""
-
-    def cut() -> list[torch.Tensor]:
-        return [
-            tensor[tuple(slice(1 if _may_be_one(size) else None) for size in shape)].clone()
-            for tensor, shape in zip(tensors, served, strict=True)
-        ]
-
-    refusal = "The code does not do the same at size 1 as on the example."
-    buffers = {name: buffer.clone() for name, buffer in flat.named_buffers()}
+def _serves_both_modes(
+    flat: Flat, tensors: Sequence[torch.Tensor], program: ExportedProgram
+) -> bool:
+    """Whether `train()` and `eval()` give one graph, as they do without dropout or batch norm."""
+    modes = {module: module.training for module in flat.inner.modules()}
     try:
-        with torch.no_grad():
-            exported = program.graph_module(*(weight.clone() for weight in weights), *cut())
-            original = torch.func.functional_call(flat, buffers, tuple(cut()))
-        torch.testing.assert_close(exported, original, equal_nan=True)
-    except (AssertionError, RuntimeError, IndexError, ValueError, TypeError) as error:
-        raise TaskError(refusal, "Start its range at 2.") from error
+        for module, mode in modes.items():
+            module.training = not mode
+        other = _export(flat, tensors, must_be_free=False, backward=True)
+    except TaskError:
+        return False
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+    return str(other.graph) == str(program.graph)
+
+
+def _differentiable(tensors: Sequence[torch.Tensor]) -> list[bool]:
+    """As a task has it: those that require gradients or, if none does, all that could."""
+    marks = [tensor.requires_grad for tensor in tensors]
+    return (
+        marks if any(marks) else [t.is_floating_point() and t.element_size() > 1 for t in tensors]
+    )
 
 
 def _is_learned(weight: torch.Tensor) -> bool:
     return isinstance(weight, nn.Parameter) and weight.requires_grad
-
-
-def _may_be_one(size: int | SizeRange) -> bool:
-    return isinstance(size, SizeRange) and size.low == 1
 
 
 def _state(

@@ -53,17 +53,22 @@ class _Writer:
                     yield f"{self._names[node]} = {self._call(node)}"
 
     def _region(self, node: fx.Node) -> Iterator[str]:
-        """Gradient mode changes no value, so only autocast is kept around its body."""
+        """Its body, under autocast or without gradients where the code has it so."""
         count = _REGIONS[getattr(node.target, "__name__", "")]
         settings, (body, *operands) = node.args[:count], node.args[count:]
         assert isinstance(body, fx.Node)
         inner = _Writer(getattr(self._module, str(body.target)), f"{self._names[node]}_")
         *lines, results = inner.lines([self._spell(operand) for operand in operands])
         lines.append(f"{self._names[node]} = {results}")
-        if count > 1 and settings[2]:
-            yield f"with torch.autocast(device.type, {self._spell(settings[1])}):"
-            lines = [f"    {line}" for line in lines]
-        yield from lines
+        match settings:
+            case (_, dtype, True, _):
+                yield f"with torch.autocast(device.type, {self._spell(dtype)}):"
+            case (False,):
+                yield "with torch.no_grad():"
+            case _:
+                yield from lines
+                return
+        yield from (f"    {line}" for line in lines)
 
     def _call(self, node: fx.Node) -> str:
         target, operands = node.target, [self._spell(argument) for argument in node.args]

@@ -20,6 +20,7 @@ from warpwright.evaluator.task import Task, set_tf32, without_cuda
 from warpwright.evaluator.whole_model.proof import prove
 from warpwright.evaluator.whole_model.ranking import rank
 from warpwright.evaluator.whole_model.records import KERNEL_FILE, Proof, Prospect, Ranking, Swap
+from warpwright.evaluator.whole_model.steps import tensors_in
 from warpwright.evaluator.whole_model.subject import Subject
 from warpwright.evaluator.worker.absent_gpu import answer_for
 
@@ -74,9 +75,14 @@ def _load(contract: Contract, context: Context) -> Subject:
     set_tf32(contract.tolerance.tf32)
     task = Task(contract.reference, contract.cells[0], "cuda" if on_gpu else "cpu")
     model, arguments = task.model(), task.inputs()
+    if contract.backward:
+        for tensor, is_marked in zip(tensors_in(arguments), task.marks, strict=True):
+            tensor.requires_grad_(is_marked)
     signature = inspect.signature(model.forward)
     try:
-        return Subject(model, Call.of(signature, arguments, {}), context.host.gpu)
+        return Subject(
+            model, Call.of(signature, arguments, {}), contract.backward, context.host.gpu
+        )
     except TypeError as error:
         cause = f"What get_inputs() returns does not fit the arguments {signature}: {error}."
         raise TaskError(cause, "Return the arguments of forward as a list.") from error

@@ -38,15 +38,20 @@ class _Loaded(Task):
 
 
 class Outputs:
-    """What the model returns, and the inputs and buffers that it changes."""
+    """What the model returns, the inputs and buffers that it changes, and a step's gradients."""
 
     def __init__(self, subject: Subject, tolerance: Tolerance) -> None:
         self._subject = subject
         flat = Flat(subject.model, subject.example)
+        last = [subject.lesson.plan] if subject.backward else []
         with subject.running("check the model"):
             state = {name: tensor.detach() for name, tensor in named_state(flat).items()}
             oracle = Oracle(_Loaded(flat, subject.device), tolerance, mutated=())
-            self._expected = oracle.expect(Values(copies_of(subject.example), state))
+            values = Values([*copies_of(subject.example), *last], state)
+            self._expected = oracle.expect(values)
+            if self.caveat and subject.backward and subject.on_gpu:
+                with torch.autograd.graph.save_on_cpu():  # activations in fp64 seldom fit the GPU
+                    self._expected = oracle.expect(values)
         if not self._expected.specs:
             raise TaskError(
                 "The model returns no tensor that could be checked.",
@@ -70,7 +75,8 @@ class Outputs:
                     raise WrongOutputError(f"{spec.name} is {actual.dtype}{list(actual.shape)}")
                 if not (precision := self._expected.precision(spec.name, result)):
                     raise WrongOutputError(self._expected.rulers[spec.name].complaint(result))
-                found.append(precision)
+                name = spec.name.replace(f"{STATE_PREFIX}inner.", "")
+                found.append(precision.model_copy(update={"output": name}))
         return tuple(found)
 
     def _results(self, model: nn.Module) -> Tensors:
@@ -78,7 +84,10 @@ class Outputs:
         flat = Flat(model, subject.example)
         with subject.running("check the model"):
             arguments = copies_of(subject.example)
-            results: dict[str, Any] = named_outputs(flat(*arguments))
+            if subject.backward:
+                results: dict[str, Any] = named_outputs(subject.lesson.taken_by(model, arguments)())
+            else:
+                results = named_outputs(flat(*arguments))
             results |= named_inputs(flat, arguments)
             results |= {STATE_PREFIX + name: b.clone() for name, b in flat.named_buffers()}
         return {spec.name: results[spec.name].to(subject.device) for spec in self._expected.specs}

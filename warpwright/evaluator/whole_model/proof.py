@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import nn
@@ -120,7 +121,7 @@ def _race(subject: Subject, accelerated: nn.Module) -> Times:
         sides["accelerated"] = subject.caller(accelerated)
     failure = ""
     try:
-        compiled = torch.compile(subject.model, dynamic=False)
+        compiled = cast(nn.Module, torch.compile(subject.model, dynamic=False))
         subject.warm_up(compiled)
         sides["compiled"] = subject.caller(compiled)
     except Exception as error:

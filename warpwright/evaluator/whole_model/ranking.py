@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from warpwright.analysis.devices import find_device
@@ -14,14 +15,19 @@ from warpwright.evaluator.measure.ceilings import measure_ceilings
 from warpwright.evaluator.measure.gate import estimate
 from warpwright.evaluator.whole_model import clock
 from warpwright.evaluator.whole_model.records import CapturedTask, Prospect, Ranking
-from warpwright.evaluator.whole_model.subject import Subject, blaming_the_model, caller
+from warpwright.evaluator.whole_model.subject import Subject, blaming_the_model, caller, copies_of
 from warpwright.evaluator.whole_model.survey import Group, survey
 from warpwright.evaluator.whole_model.swapping import capture_group, code_of
+from warpwright.evaluator.whole_model.training import Lesson
 
 LEAST_SHARE = 0.01
 """A module that could save less of the model's time than this is not worth a search."""
 _LAUNCH_US = 4.0
 """The least that an operation is estimated to take."""
+_BUSY_SHARE = 0.85
+"""A model whose GPU works for less of its time than this waits for the host."""
+_PASSES_IN_A_STEP = 3
+"""A backward pass is estimated at twice the forward one."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,9 @@ def rank(subject: Subject, target: str, tf32: Tf32, top: int) -> Ranking:
     with subject.running("rank"):
         ceilings = measure_ceilings() if subject.on_gpu else find_device(target).ceilings()
         costs = {group: _estimated(group, ceilings, tf32) for group in groups}
-        if subject.on_gpu:  # a call with side effects cannot be repeated outside the model
-            repeatable = [g for g in groups if g is groups[-1] or (g.operations and not g.obstacle)]
-            costs |= {group: _timed(group, costs[group]) for group in repeatable}
+        if subject.on_gpu:
+            times = _times_us(groups)
+            costs |= {g: _Cost(times[g], costs[g].floor_us, measured=True) for g in times}
     total = costs[groups[-1]].time_us
     savings = _savings(costs, least_us=LEAST_SHARE * total)
     prospects: list[Prospect] = []
@@ -104,13 +110,34 @@ def _estimated(group: Group, ceilings: Ceilings, tf32: Tf32) -> _Cost:
         matmul_dtype=max(operations, key=lambda work: work.matmul_flops).matmul_dtype,
     )
     floor, *each = (max(floor_us(w, ceilings, tf32), _LAUNCH_US) for w in (fused, *operations))
-    return _Cost(sum(each), floor, measured=False)
+    passes = _PASSES_IN_A_STEP if group.backward else 1
+    return _Cost(passes * sum(each), passes * floor, measured=False)
 
 
-def _timed(group: Group, estimated: _Cost) -> _Cost:
+def _times_us(groups: Sequence[Group]) -> dict[Group, float]:
+    """Alone, a small module waits for the host. In a model that keeps the GPU busy it does not."""
+    *parts, model = groups
     with blaming_the_model():
-        (costs,) = clock.on_gpu([caller(group.module, group.example)])
-    return _Cost(estimate(costs.samples).value, estimated.floor_us, measured=True)
+        whole = _repeatable(model)
+        times = {model: _wall_us(whole)}
+        host_bound = clock.busy_us(whole) < _BUSY_SHARE * times[model]
+        for group in parts:
+            if group.operations and not group.obstacle:  # side effects cannot be repeated
+                saves_launches = host_bound and len(group.operations) > 1
+                times[group] = (_wall_us if saves_launches else clock.busy_us)(_repeatable(group))
+    return times
+
+
+def _wall_us(call: Callable[[], object]) -> float:
+    (costs,) = clock.on_gpu([call])
+    return estimate(costs.samples).value
+
+
+def _repeatable(group: Group) -> Callable[[], object]:
+    module, example = group.module, group.example
+    if group.backward:
+        return Lesson(module, example).taken_by(module, copies_of(example))
+    return caller(module, example)
 
 
 def _task(group: Group) -> tuple[CapturedTask | None, str]:
@@ -126,6 +153,7 @@ def _task(group: Group) -> tuple[CapturedTask | None, str]:
         source=captured.source,
         attachments={ATTACHMENT: captured.attachment},
         strided_inputs=not all(tensor.is_contiguous() for tensor in tensors),
+        backward=group.backward,
         code=code_of(group, captured),
     )
     return task, ""

@@ -32,6 +32,7 @@ class CapturedTask(Record):
     source: str
     attachments: dict[str, bytes]
     strided_inputs: bool
+    backward: bool
     code: str
     """A digest of what it computes, whatever the values of its weights and inputs."""
 

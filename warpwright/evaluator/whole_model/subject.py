@@ -18,12 +18,15 @@ from warpwright.evaluator.processes.lock import Hold, alone_on
 from warpwright.evaluator.source import explain
 from warpwright.evaluator.task import FILE_NAME
 from warpwright.evaluator.tensors import clone_exactly, same_bits
+from warpwright.evaluator.whole_model.training import Lesson
 
 PLAIN = (type(None), int, float, complex, str, enum.Enum, torch.dtype, torch.device)
 
 
 class Subject:
-    def __init__(self, model: nn.Module, example: Call, hold: Hold | None = None) -> None:
+    def __init__(
+        self, model: nn.Module, example: Call, backward: bool = False, hold: Hold | None = None
+    ) -> None:
         """`hold` is a job's way to have the GPU alone. Without one, the lock is taken here."""
         tensors = example.named_tensors().values()
         everything = (*tensors, *model.parameters(), *model.buffers())
@@ -41,7 +44,7 @@ class Subject:
         if len(devices) > 1 or any(device.type != "cuda" for device in devices):
             where = " and ".join(sorted(map(str, devices)))
             raise InputError(f"The model and its inputs are on {where}.", "Move them to one GPU.")
-        self.model, self.example = model, example
+        self.model, self.example, self.backward = model, example, backward
         self.device = next(iter(devices), torch.device("cpu"))
         self._hold = hold or functools.partial(_alone_on, self.device)
 
@@ -49,7 +52,21 @@ class Subject:
     def on_gpu(self) -> bool:
         return self.device.type == "cuda"
 
-    def caller(self, model: Callable[..., Any]) -> Callable[[], Any]:
+    @functools.cached_property
+    def lesson(self) -> Lesson:
+        with self.borrowed(), blaming_the_model():
+            lesson = Lesson(self.model, self.example)
+        if not lesson.plan.names:
+            raise TaskError(
+                "Nothing that the model returns has a gradient.",
+                "Let its parameters require gradients, or leave out `backward`.",
+            )
+        return lesson
+
+    def caller(self, model: nn.Module) -> Callable[[], Any]:
+        """The call that is to be faster: with `backward`, a training step without its optimiser."""
+        if self.backward:
+            return self.lesson.taken_by(model, copies_of(self.example))
         return caller(model, self.example)
 
     @contextlib.contextmanager
@@ -60,7 +77,7 @@ class Subject:
             if self.on_gpu:
                 torch.cuda.empty_cache()
 
-    def warm_up(self, model: Callable[..., Any]) -> None:
+    def warm_up(self, model: nn.Module) -> None:
         """A first call compiles, which takes long and hardly needs the GPU."""
         if self.on_gpu:
             with self.borrowed(), benchmarking_alone(self._hold):
@@ -87,9 +104,9 @@ class Subject:
 
     def run_plainly(self) -> None:
         """Raises `TaskError` for a model that fails, or whose outputs nothing could match."""
-        before = self._random_state()
+        call, before = self.caller(self.model), self._random_state()
         with blaming_the_model():
-            self.caller(self.model)()
+            call()
         if not all(map(torch.equal, before, self._random_state())):
             raise TaskError(
                 "The model draws random numbers, so its outputs cannot be checked.",
@@ -103,13 +120,20 @@ class Subject:
 
 def caller(module: Callable[..., Any], example: Call) -> Callable[[], Any]:
     """Calls `module` on its own copy of the example."""
-    bound = example.with_tensors(copies_of(example))
+    tensors = example.named_tensors().values()
+    bound = example.with_tensors(list(map(marked_copy, tensors)))
     return functools.partial(module, *bound.args, **bound.kwargs)
 
 
 def _alone_on(device: torch.device, purpose: str) -> contextlib.AbstractContextManager[object]:
     uuids = gpu_uuids() if device.type == "cuda" else []
     return alone_on(uuids[device.index], purpose) if uuids else contextlib.nullcontext()
+
+
+def marked_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """With no history, but with gradients on it asks for one if the original does."""
+    copy = clone_exactly(tensor.detach())
+    return copy.requires_grad_(tensor.requires_grad and torch.is_grad_enabled())
 
 
 def copies_of(example: Call) -> list[torch.Tensor]:

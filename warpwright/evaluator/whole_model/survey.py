@@ -14,9 +14,15 @@ from warpwright.analysis.roofline import Work
 from warpwright.contract.errors import TaskError
 from warpwright.contract.record import digest
 from warpwright.evaluator.capture.calls import Call
-from warpwright.evaluator.tensors import Tensors, clone_exactly, dtype_name
+from warpwright.evaluator.tensors import Tensors, dtype_name
 from warpwright.evaluator.whole_model.steps import Steps, bytes_of, fingerprint, tensors_in
-from warpwright.evaluator.whole_model.subject import Subject, blaming_the_model, opaque_argument
+from warpwright.evaluator.whole_model.subject import (
+    Subject,
+    blaming_the_model,
+    caller,
+    marked_copy,
+    opaque_argument,
+)
 
 
 @dataclass(eq=False)
@@ -32,6 +38,8 @@ class Group:
     least_bytes: int
     inner: list["Group"]
     """One for each call that a call of this group makes itself."""
+    backward: bool
+    """Whether gradients flow back through it."""
     obstacle: str = ""
     calls: int = 0
     members: dict[nn.Module, str] = field(default_factory=dict)
@@ -62,8 +70,8 @@ def survey(subject: Subject) -> list[Group]:
         subject.warm_up(subject.model)
     with subject.running("survey"):
         subject.run_plainly()  # also fills whatever the model caches on its first call
-    with subject.running("survey"), blaming_the_model():
-        call = subject.caller(subject.model)
+    with subject.running("survey"), torch.set_grad_enabled(subject.backward), blaming_the_model():
+        call = caller(subject.model, subject.example)
         with watcher.watching():
             call()
     if not any(group.operations for group in watcher.groups.values()):
@@ -96,7 +104,7 @@ class _Watcher:
         given = {f"self.{name} {_spelled(t)}": t for name, t in _held(module).items()}
         given |= call.named_tensors()
         with self._steps.paused():
-            leaves = [clone_exactly(x.detach()) if torch.is_tensor(x) else x for x in call.leaves]
+            leaves = [marked_copy(x) if torch.is_tensor(x) else x for x in call.leaves]
         frame = _Frame(
             example=replace(call, leaves=leaves),
             first_step=len(self._steps.taken),
@@ -127,6 +135,7 @@ class _Watcher:
                 operations=[step.work for step in steps if step.work],
                 least_bytes=sum(map(bytes_of, touched)),
                 inner=frame.inner,
+                backward=torch.is_grad_enabled() and any(t.requires_grad for t in results),
                 obstacle=obstacle or _inherited(frame.inner),
             )
         group = self.groups[key]
@@ -150,7 +159,8 @@ def _held(module: nn.Module) -> Tensors:
 
 def _spelled(tensor: torch.Tensor) -> str:
     strides = "" if tensor.is_contiguous() else f" with strides {list(tensor.stride())}"
-    return f"{dtype_name(tensor.dtype)}[{','.join(map(str, tensor.shape))}]{strides}"
+    learns = " with a gradient" * (tensor.requires_grad and torch.is_grad_enabled())
+    return f"{dtype_name(tensor.dtype)}[{','.join(map(str, tensor.shape))}]{strides}{learns}"
 
 
 def _layout(call: Call) -> str:
@@ -165,7 +175,7 @@ def _identities(arguments: Any) -> object:
 def _magnitude(tensor: torch.Tensor) -> float:
     if not tensor.is_floating_point() or not tensor.numel():
         return 0.0
-    return float(tensor.float().nan_to_num(0, 0, 0).abs().max())
+    return float(tensor.detach().float().nan_to_num(0, 0, 0).abs().max())
 
 
 def _side_effect(module: nn.Module, frame: _Frame, arguments: Any) -> str:

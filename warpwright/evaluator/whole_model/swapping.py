@@ -28,7 +28,14 @@ class Fitting:
 
 
 def capture_group(group: Group) -> Captured:
-    return capture(group.module, group.module_name, group.example, {}, sample_weights=True)
+    return capture(
+        group.module,
+        group.module_name,
+        group.example,
+        {},
+        backward=group.backward,
+        sample_weights=True,
+    )
 
 
 def code_of(group: Group, captured: Captured) -> str:
@@ -40,7 +47,7 @@ def code_of(group: Group, captured: Captured) -> str:
         for origin in captured.state.values()
     )
     types = [(weight.dtype, *weight.shape) for weight in weights if weight is not None]
-    return digest(repr((ast.unparse(forward), group.inputs, types)))
+    return digest(repr((ast.unparse(forward), group.inputs, types, captured.differentiable)))
 
 
 def fit(subject: Subject, swaps: Sequence[Swap], folder: Path) -> list[Fitting]:
@@ -72,7 +79,7 @@ def swapped(model: nn.Module, fittings: Iterable[Fitting]) -> nn.Module:
                 twin._modules = children
             for kernel_file, group, captured in places:
                 if module in group.members:
-                    twin = drop_in(twin, group.example, captured, kernel_file, backward=False)
+                    twin = drop_in(twin, group.example, captured, kernel_file, group.backward)
             rebuilt[module] = twin
         return rebuilt[module]
 

@@ -39,6 +39,8 @@ class Acceleration(Record):
 
     format: Literal[1] = 1
     name: str
+    backward: bool
+    """Whether the checks and the times are of a forward and a backward pass."""
     summary: str
     checked: bool
     """Whether the whole model's outputs, with the kept swaps, were held to the ruler."""
@@ -79,7 +81,7 @@ def speedups(times: Times | None) -> tuple[float | None, float | None]:
     return times.eager.value / ours, times.compiled.value / ours if times.compiled else None
 
 
-def summarise(modules: Sequence[ModuleResult], proof: Proof) -> str:
+def summarise(modules: Sequence[ModuleResult], proof: Proof, backward: bool) -> str:
     kept = [module for module in modules if module.status == "kept"]
     if not kept:
         why = "No swap was kept" if modules else "No module runs far enough above its floor"
@@ -89,11 +91,13 @@ def summarise(modules: Sequence[ModuleResult], proof: Proof) -> str:
     swapped = f"With {count} module{'s' * (count > 1)} swapped"
     if compiled := [m.name for m in kept if m.kernel and m.kernel.is_torch_compile]:
         swapped += f" ({', '.join(compiled)} for torch.compile's code, which ours did not beat)"
-    outputs = "are within the ruler" if proof.precision else "are NOT checked"
+    outputs = "outputs and gradients" if backward else "outputs"
+    outputs += " are within the ruler" if proof.precision else " are NOT checked"
     over_eager, over_compile = speedups(proof.times)
     if over_eager is None:
-        return f"{swapped}, the model's outputs {outputs}. Not timed: no GPU is in use."
-    summary = f"{swapped}, the model's outputs {outputs}, and it runs {over_eager:.2f}x eager"
+        return f"{swapped}, the model's {outputs}. Not timed: no GPU is in use."
+    runs = "a training step runs" if backward else "it runs"
+    summary = f"{swapped}, the model's {outputs}, and {runs} {over_eager:.2f}x eager"
     if over_compile is None:
         return f"{summary}. torch.compile fails on it."
     advice = " On the whole model, torch.compile is faster." if over_compile < 1 else ""

@@ -45,11 +45,6 @@ class Search:
     jobs: int | None
 
     def __post_init__(self) -> None:
-        if self.request.backward:
-            raise InputError(
-                "A whole model is accelerated in its forward pass only.",
-                "Leave out `backward`: with gradients on, the original code runs.",
-            )
         if self.request.objective not in (None, "latency"):
             cause = "A whole model is accelerated for its latency only."
             raise InputError(cause, "Leave out `objective`.")
@@ -86,7 +81,7 @@ def accelerate(store: Store, model: Workpiece, search: Search, watcher: Watcher)
         _module(each, rows.get(each.name), outcomes.get(each.name), proof)
         for each in ranking.prospects
     )
-    result = _result(search.request.name, ranking, modules, proof)
+    result = _result(search.request, ranking, modules, proof)
     result.save(search.folder)
     return result
 
@@ -116,6 +111,7 @@ def _request(store: Store, name: str, task: CapturedTask, shared: RunRequest) ->
     return shared.model_copy(
         update={
             "name": name,
+            "backward": task.backward,
             "reference": Reference(source=task.source, attachments=attachments),
             "constraints": constraints.model_copy(update={"strided_inputs": task.strided_inputs}),
         }
@@ -124,8 +120,11 @@ def _request(store: Store, name: str, task: CapturedTask, shared: RunRequest) ->
 
 def _useful(store: Store, row: RowSummary) -> Outcome | None:
     """The outcome of a run whose file passed its checks and is more than the eager reference."""
-    outcome = store.ledgers.get(row.run).outcome if row.run and row.status == "done" else None
-    if outcome is None or outcome.final is None or not outcome.final.verdict.correct:
+    ledger = store.ledgers.get(row.run) if row.run and row.status == "done" else None
+    if not (ledger and (outcome := ledger.outcome) and outcome.final):
+        return None
+    verdict = outcome.final.verdict
+    if not (verdict.covers_gradients if ledger.request.backward else verdict.correct):
         return None
     is_eager = all(c.candidate is None and c.incumbent == "eager" for c in outcome.choices)
     return None if is_eager else outcome
@@ -167,12 +166,13 @@ def _module(
 
 
 def _result(
-    name: str, ranking: Ranking, modules: tuple[ModuleResult, ...], proof: Proof
+    request: RunRequest, ranking: Ranking, modules: tuple[ModuleResult, ...], proof: Proof
 ) -> Acceleration:
     over_eager, over_compile = speedups(proof.times)
     return Acceleration(
-        name=name,
-        summary=summarise(modules, proof),
+        name=request.name,
+        backward=request.backward,
+        summary=summarise(modules, proof, request.backward),
         checked=bool(proof.precision),
         speedup=over_eager,
         speedup_over_compile=over_compile,
