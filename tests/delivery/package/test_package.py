@@ -12,7 +12,7 @@ import torch
 
 from tests.delivery.ledgers import CELLS, MODEL, finished, load
 from warpwright.contract.errors import InputError
-from warpwright.contract.readings import Signature, TensorSpec
+from warpwright.contract.readings import Precision, Signature, TensorSpec
 from warpwright.delivery.export import export
 
 KERNEL = f"""{MODEL}
@@ -148,6 +148,25 @@ def test_gradients_are_the_reference_s(package, order):
     wanted = gradients(twin_of(module), arguments, order)
     torch.testing.assert_close(gradients(module, arguments, order), wanted, rtol=1e-4, atol=1e-3)
     assert package.kernel.CALLS == [64]
+
+
+def test_the_kernels_own_backward_pass_serves_only_the_gradients_that_were_judged(install):
+    source = f"{MODEL}\n\nclass ModelNew(Model):\n    def forward(self, x, residual):\n"
+    source += "        return super().forward(2 * x - x.detach(), residual.detach())\n"
+    ledger = finished(1, 1, 1, sources={1: source})
+    judged = [
+        Precision(output=f"gradient of {name}", error=0, reference_error=0, allowed=1)
+        for name in ("x", "self.weight")
+    ]
+    verdict = ledger.outcome.final.verdict.model_copy(update={"precision": judged})
+    final = ledger.outcome.final.model_copy(update={"verdict": verdict})
+    outcome = ledger.outcome.model_copy(update={"final": final})
+    module = install(ledger.model_copy(update={"outcome": outcome}), "trained_kernel").Module(8)
+
+    x, residual = inputs(requires_grad=True)
+    for given, factor in ((residual.detach(), 2), (residual, 1)):  # 2 marks the kernel's own
+        (gradient,) = torch.autograd.grad(module(x, given)[1].sum(), x)
+        assert gradient.unique().tolist() == [factor]
 
 
 def test_opcheck_passes_with_gradients(package):

@@ -66,7 +66,7 @@ def package_files(
         name=name,
         contract=contract,
         outcome=outcome,
-        backward=outcome.final is not None and outcome.final.verdict.covers_gradients,
+        gradients=_judged_gradients(signature, outcome),
         admitted=admitted(setup),
         schema=_schema(signature),
         weights=tuple(spec.name for spec in signature.parameters),
@@ -96,6 +96,14 @@ def package_files(
         f"{name}/reference.py": reference_class(contract),
         f"{name}/task.py": _overridable(setup),
     }
+
+
+def _judged_gradients(signature: Signature, outcome: Outcome) -> tuple[str, ...]:
+    verdict = outcome.final.verdict if outcome.final else None
+    judged = {reading.output for reading in verdict.precision} if verdict else set()
+    inputs = (spec.name for spec in signature.inputs if f"gradient of {spec.name}" in judged)
+    weights = (s.name for s in signature.parameters if f"gradient of self.{s.name}" in judged)
+    return (*inputs, *weights)
 
 
 def _schema(signature: Signature) -> str:

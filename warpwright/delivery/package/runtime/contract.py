@@ -23,8 +23,12 @@ class Contract:
     """Each case lists the tensors among the arguments, and then the weights."""
     ranges: Mapping[str, tuple[int, int]]
     any_strides: bool = False
-    backward: bool = False
-    """Whether the kernel has its own backward pass."""
+    gradients: tuple[str, ...] = ()
+    """The operands whose gradients the kernel's own backward pass gives."""
+
+    def gives_gradients(self, tensors: Sequence[torch.Tensor]) -> bool:
+        pairs = zip(self.cases[0], tensors, strict=True)
+        return all(operand.name in self.gradients for operand, t in pairs if t.requires_grad)
 
     def objection(self, tensors: Sequence[torch.Tensor]) -> str | None:
         """Why the kernel may not run on these, or `None` if it may."""

@@ -82,7 +82,7 @@ class Operator:
         if not torch.compiler.is_compiling() and type(tensors[0]) is torch.Tensor:
             if objection := self.contract.objection(tensors):
                 return self._instead(objection, reference, arguments)
-            if self.contract.backward or not needs_gradients:
+            if not needs_gradients or self.contract.gives_gradients(tensors):
                 # The dispatcher would cost more than a small kernel does.
                 return self._launch(module.kernel_setup, tensors, arguments, module.training)
         if needs_gradients and self._writes:
