@@ -123,6 +123,7 @@ def test_inputs_follow_the_seed():
         ("return x.view(48, -1)", "torch.randn(rows, 4096)", "rows = 3072", "rows=3"),
         ("return x[1000]", "torch.randn(rows, 4096)", "rows = 4096", "rows=1024"),
         ("return x", "torch.randn(4096, 4096)", "", "default"),
+        ("return x", "torch.bincount(torch.randint(9, (rows,)))", "rows = 4096", "default"),
     ],
 )
 def test_shrinking_changes_as_little_as_will_do(forward, inputs, constants, expected):

@@ -113,7 +113,9 @@ class _Shrinker:
         state = named_state(task.model())
         tensors = only_tensors(named_leaves(task.inputs(), "inputs")) | state
         built_from = repr((task.init_inputs(), [tensor.shape for tensor in state.values()]))
-        return {name: tuple(tensor.shape) for name, tensor in tensors.items()}, built_from
+        sized = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+        known = {name: s for name, s in sized.items() if all(isinstance(n, int) for n in s)}
+        return known, built_from  # a size that follows from values, as a histogram's, is not
 
     def _role(self, size: _Size) -> _Role | None:
         doubled = size.set(self._constants, 2 * size.get(self._constants))
