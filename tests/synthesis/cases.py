@@ -31,6 +31,13 @@ ELEMENTWISE = {
         ),
         1,
     ),
+    "a short table": (
+        Case(
+            "(x * torch.tensor([0.3, 0.59, 0.11])).sum(-1), torch.tensor([[1, 5], [7, -2]])[i]",
+            {"x": "randn(n, 8, 3)", "i": "randint(0, 2, (9,))"},
+        ),
+        2,
+    ),
     "near zero": (
         Case("(x * 1e-4).tanh(), (x * 1e-6).expm1(), (x * 1e-6).log1p(), (x * 30).tanh()", X),
         1,
@@ -523,10 +530,18 @@ PRODUCTS = {
         ),
         3,
     ),
+    "transposed convolution to few channels": (
+        Case(
+            "self.conv(x) * x[:, :6, :1, :1]",
+            {"x": "randn(2, 8, 20, 21)"},
+            "self.conv = nn.ConvTranspose2d(8, 6, 4, 2, 1)",
+        ),
+        3,
+    ),
     "transposed convolution, then a norm": (
         Case(
             "F.group_norm(self.conv(x).relu(), 2)",
-            {"x": "randn(2, 3, 4, 5, 6)"},
+            {"x": "randn(2, 3, 4, 9, 10)"},
             "self.conv = nn.ConvTranspose3d(3, 8, 3, 2, 1)",
         ),
         4,
@@ -539,6 +554,17 @@ PRODUCTS = {
             shapes=("n=21", "n=6"),
         ),
         3,
+    ),
+    "fp32 from a rough product and corrections": (
+        Case(
+            "(a @ b).relu(), (c @ a.T).amax(1), (a @ c.T).logsumexp(1)",
+            {
+                "a": "randn(300, 200).index_fill(1, arange(1), 1.0).index_put((arange(1), arange(1)), torch.tensor(math.inf))",
+                "b": "randn(200, 130)",
+                "c": "randn(140, 200).abs()",
+            },
+        ),
+        7,
     ),
     "triangle of a product": (
         Case("(a @ b).triu(3)", {"a": "randn(150, 160)", "b": "randn(160, 140)"}),

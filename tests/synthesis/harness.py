@@ -87,8 +87,10 @@ def start(mode):
 
     from warpwright.evaluator.backends import LANGUAGES
     from warpwright.synthesis.emit import attention, matmul
+    from warpwright.synthesis.lowering import products
 
     attention.WORTH_DESCRIBING, matmul.WORTH_DESCRIBING = 2**16, 2**18
+    products.WORTH_COMPENSATING = 2**20
     torch.set_num_threads(1)
     LANGUAGES.load("triton").install(mode, "sm_90", LAUNCHES)
 

@@ -43,7 +43,7 @@ def products_in_attention(program: Program) -> frozenset[str]:
 
 def _as_attention(stage: Stage, program: Program) -> tuple[Stage, set[Buffer]] | None:
     dots, keys = find(Dot, stage.values), bound_axes(stage.values)
-    if len(dots) != 1 or len(keys) != 1 or find(Mix, stage.values):
+    if len(dots) != 1 or dots[0].compensated or len(keys) != 1 or find(Mix, stage.values):
         return None
     dot, key = dots[0], keys[0]
     weights, values = map(Rewriter({key: Column("col", key.extent).poly}), dot.args)

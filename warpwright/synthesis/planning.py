@@ -6,6 +6,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 
 from warpwright.analysis.dtypes import HALF
@@ -18,7 +19,7 @@ from warpwright.synthesis.emit.kernel import Setting
 from warpwright.synthesis.emit.module import Scheduled
 from warpwright.synthesis.epilogues import fused
 from warpwright.synthesis.fusion import in_place
-from warpwright.synthesis.ir.expr import Mix, Unsupported, find
+from warpwright.synthesis.ir.expr import Dot, Mix, Unsupported, find
 from warpwright.synthesis.ir.ops import COMPARISONS
 from warpwright.synthesis.ir.program import Call, Program, Stage
 from warpwright.synthesis.lowering.builder import Strategy
@@ -31,6 +32,10 @@ MOST_KERNELS = 48
 """A graph that falls into more pieces than this has nothing to gain from them."""
 SIGNIFICANT = 0.05
 """A stage that moves a smaller share of the bytes is not worth a direction of its own."""
+NEGLIGIBLE = 0.02
+"""One that moves less than this on every shape is not worth tuning."""
+MOST_PRODUCTS = 12
+"""Tuning more products than this takes minutes, so they are left to the library if it is allowed."""
 _AFFIXES = re.compile(r"native_|_forward|_with_indices")
 _PLAIN = {
     *[
@@ -100,6 +105,15 @@ class Plan:
             for number, step in enumerate(self.program.steps)
         }
 
+    @cached_property
+    def _worth_tuning(self) -> set[int]:
+        found = {number for number in self.choices if self.stage(number).multiplies}
+        for label, sizes in self.setting.cells.items():
+            setting = replace(self.setting, cells={label: sizes})
+            traffic = replace(self, setting=setting).traffic()
+            found |= {n for n in self.choices if traffic[n] >= NEGLIGIBLE * sum(traffic.values())}
+        return found
+
     def candidates(self) -> list[Schedule]:
         """The schedules of the stages that matter, the busiest stage's first."""
         stages, total = [], 0
@@ -112,6 +126,8 @@ class Plan:
         stages.sort(key=lambda stage: stage[:2], reverse=True)
         large = [stage for stage in stages if stage[1] >= SIGNIFICANT * total] or stages[:1]
         first = [own[0] for *_, own in stages[:1]]
+        if self.multiplies:  # each direction would tune the same products again
+            large = [stage for stage in large if stage[0] or stage[1] >= total / 2]
         return list(dict.fromkeys([*first, *(s for *_, own in large for s in own[1:])]))
 
     def scheduled(
@@ -122,6 +138,8 @@ class Plan:
             stage = self.stage(number)
             name = _backward_name(stage) if is_backward else _name(stage)
             launches[number] = schedule.emit(_free(name, taken), stage, self.setting)
+            if number not in self._worth_tuning:
+                launches[number].settle()
         if isinstance(program := self.program, ChunkedProgram):
             launches[HEADER] = loop_header(_free("loop", taken), program, self.setting)
         backward = self.backward and self.backward.scheduled(preferred, taken, True)
@@ -160,18 +178,32 @@ def designs(
     graphs: Sequence[OpGraph], settings: Sequence[Setting], contract: Contract
 ) -> Iterator[Design]:
     planners = list(map(Planner, graphs, settings))
+    found = []
     for suffix, (strategy, addition) in strategies(
         planners[0].graph, settings[0], contract
     ).items():
         with contextlib.suppress(Unsupported):
-            yield Design(suffix, addition, [p.plan(p.program(strategy)) for p in planners])
+            found.append(Design(suffix, addition, [p.plan(p.program(strategy)) for p in planners]))
+    yield from sorted(found, key=_repeats_the_library)
+
+
+def _repeats_the_library(design: Design) -> bool:
+    """Whether several half-precision products have nothing fused on, so that cuBLAS does as well."""
+    plan = design.plans[0]
+    values = [value for number in plan.choices for value in plan.stage(number).values]
+    return sum(isinstance(value, Dot) and value.operands in HALF for value in values) > 1
 
 
 def strategies(
     graph: OpGraph, setting: Setting, contract: Contract
 ) -> dict[str, tuple[Strategy, str]]:
     """By the suffix that they give a direction's id, each with what it adds to the title."""
-    library = Strategy(multiprocessors=setting.multiprocessors, tf32=contract.tolerance.tf32)
+    compensates = setting.device.backend == "cuda" and "tf32" in setting.device.features
+    library = Strategy(
+        multiprocessors=setting.multiprocessors,
+        tf32=contract.tolerance.tf32,
+        compensates=compensates,
+    )
     found = {"": (replace(library, own_products=True), "")}
     if contract.constraints.libraries == "matmul":
         convolved = {n.type.dtype for n in graph.nodes if n.type and n.family == "convolution"}
@@ -179,6 +211,8 @@ def strategies(
             addition = ", around the library's channels-last convolution"
             found["channels-last"] = replace(library, channels_last=True), addition
         found["library"] = library, ", around the library's products"
+        if sum(op_class(node) in ("matmul", "convolution") for node in graph.nodes) > MOST_PRODUCTS:
+            del found[""]
     return found
 
 
@@ -196,7 +230,7 @@ def _lowerable(graph: OpGraph, setting: Setting) -> OpGraph:
 def _attention(graph: OpGraph, setting: Setting) -> frozenset[str]:
     """The products that turn out to be attention when every one is given the chance."""
     products = frozenset(node.name for node in graph.nodes if op_class(node) == "matmul")
-    if len(products) < 2:
+    if not 2 <= len(products) <= 2 * MOST_KERNELS:
         return frozenset()
     trial = lower(graph, setting.sizes, Strategy(attention=products))
     return products_in_attention(with_attention(trial))

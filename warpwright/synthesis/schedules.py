@@ -129,10 +129,11 @@ def _for_rows(stage: Stage, setting: Setting) -> list[Schedule]:
     snug = fits and held <= COMFORTABLE_ROW
     padded = held > 1.15 * length
 
-    def starves(cell: Sizes) -> bool:
+    def starves(cell: Sizes, share: float = 2) -> bool:
         programs, steps = across_blocks.tiles(rows, 2048, cell)
-        return programs < 2 * setting.multiprocessors and steps > 8 and not rows.scans
+        return programs < share * setting.multiprocessors and steps > 8 and not rows.scans
 
+    idles = all(starves(cell, share=0.5) for cell in setting.cells.values())
     rereads = rows.reads_of_each_row > 1
     cooperates = held > COMFORTABLE_ROW and across_blocks.can_cooperate(rows)
     segmented = fits and (padded or len(rows.passes) > 3) and length <= COMFORTABLE_ROW
@@ -142,7 +143,7 @@ def _for_rows(stage: Stage, setting: Setting) -> list[Schedule]:
         (COOPERATIVE, cooperates),
         (SPLIT, starves(sizes)),
         (RESIDENT, fits and rereads),
-        (LOOPED, not snug or (length > 1024 and (padded or not rereads))),
+        (LOOPED, not idles and (not snug or (length > 1024 and (padded or not rereads)))),
         (SPLIT, any(map(starves, setting.cells.values()))),
     ]
     return list(dict.fromkeys(schedule for schedule, applies in ranked if applies))

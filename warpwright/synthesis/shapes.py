@@ -123,6 +123,8 @@ def _only_in(nest: Nest, operand: Expr, other: Expr) -> tuple[Var, ...]:
 
 def _for_one_pass(axes: ProductAxes) -> ProductAxes:
     """A reduction over the product's columns, in which nothing is written for each of them."""
+    if isinstance(axes.left, Column) and any(dot.compensated for dot in axes.dots):
+        raise Unsupported("the operands of a compensated product cannot change places")
     axes = axes.swapped() if isinstance(axes.left, Column) else axes
     if any(axes.right in variables_of(store.offset) for store in axes.nest.stores):
         raise Unsupported("the product would be needed again after its reduction")

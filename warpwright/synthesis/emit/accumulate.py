@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from warpwright.analysis.dtypes import itemsize
+from warpwright.analysis.dtypes import is_float, itemsize
 from warpwright.analysis.sizes import Poly, Var, product
 from warpwright.contract.candidate import Point
 from warpwright.synthesis.emit import text
@@ -11,7 +11,8 @@ from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Knob, Setting, Sizes
 from warpwright.synthesis.emit.operands import Operands, Span
 from warpwright.synthesis.emit.tiling import digits, power_of_two, powers, waste
-from warpwright.synthesis.ir.expr import Expr
+from warpwright.synthesis.ir import ops
+from warpwright.synthesis.ir.expr import Dot, Expr, Load, find
 from warpwright.synthesis.shapes import SMALLEST_TILE, ProductAxes
 
 SHALLOW = 128
@@ -72,6 +73,7 @@ class Accumulator:
         """
         axes, device = self.axes, self.setting.device
         emulated = self.dtype == "float32" and not self.tf32
+        staged = emulated and not all(dot.compensated for dot in self.dots)
         options = []
         for rows, columns, warps, stages in TILES:
             rows = fitted(rows, axes.length(axes.left), sizes)
@@ -81,7 +83,7 @@ class Accumulator:
             point: Point = dict(zip(names, (rows, columns), strict=True))
             point |= {} if self.shallow else {"BLOCK_K": self._depth(sizes)}
             stage = self.stage_bytes(rows, columns, point)
-            room = device.shared_bytes_per_block - rows * columns * spare - stage * emulated - 2048
+            room = device.shared_bytes_per_block - rows * columns * spare - stage * staged - 2048
             stages = max(1, min(stages if device.backend == "cuda" else 2, room // stage))
             warps = warps if rows * columns * len(self.dots) > 4096 else min(warps, 4)
             options.append(point | {"num_warps": warps, "num_stages": stages})
@@ -89,9 +91,15 @@ class Accumulator:
 
     def stage_bytes(self, rows: int, columns: int, point: Point) -> int:
         """The shared memory that one step's operands take."""
-        lefts, rights = ({pair[side] for dot in self.dots for pair in dot.pairs} for side in (0, 1))
         depth = int(point.get("BLOCK_K", self.blocks[0]))
-        return (rows * len(lefts) + columns * len(rights)) * depth * itemsize(self.dtype)
+        tiles = dict.fromkeys(operand for dot in self.dots for operand in self._operands(dot))
+        return sum((rows, columns)[side] * depth * itemsize(dtype) for _, side, dtype in tiles)
+
+    def _operands(self, dot: Dot) -> Iterator[tuple[Expr, int, str]]:
+        """Each with its side, and the type in which it is multiplied."""
+        for number, operand in enumerate(dot.args):
+            narrow = dot.compensated and number in (3, 5)
+            yield operand, number % 2, "bfloat16" if narrow else self.dtype
 
     def _depth(self, sizes: Sizes) -> int:
         """A cache line of each row, or less where that would be much padding."""
@@ -108,10 +116,9 @@ class Accumulator:
     def is_described(self, left: Span, right: Span) -> bool:
         depth = self._span("0")
         return all(
-            self.operands.is_described(a, (left, depth), self.dtype)
-            and self.operands.is_described(b, (depth, right), self.dtype)
+            self.operands.is_described(operand, ((left, depth), (depth, right))[side], dtype)
             for dot in self.dots
-            for a, b in dot.pairs
+            for operand, side, dtype in self._operands(dot)
         )
 
     def hold_left(self, body: Body, left: Span) -> None:
@@ -147,10 +154,53 @@ class Accumulator:
 
     def _step(self, body: Body, sums: Sequence[str], left: Span, right: Span, depth: Span) -> None:
         tiles = dict(self.held)
+
+        def tile(operand: Expr, side: int, dtype: str) -> str:
+            if operand not in tiles:
+                spans = ((left, depth), (depth, right))[side]
+                tiles[operand] = self.operands.tile(body, operand, spans, dtype, depth)
+            return tiles[operand]
+
+        precision = self.operands.precision(self.dtype, self.tf32)
         for total, dot in zip(sums, self.dots, strict=True):
-            for pair in dot.pairs:
-                for operand, spans in zip(pair, ((left, depth), (depth, right)), strict=True):
-                    if operand not in tiles:
-                        tiles[operand] = self.operands.tile(body, operand, spans, self.dtype, depth)
-                options = f"{total}{self.operands.precision(self.dtype, self.tf32)}"
-                body.line(f"{total} = tl.dot({tiles[pair[0]]}, {tiles[pair[1]]}, {options})")
+            if dot.compensated:
+                _compensate(body, total, [tile(*operand) for operand in self._operands(dot)])
+                continue
+            scale, pairs = (None, dot.pairs) if self.held else _factored(dot, self.tiled)
+            into = body.let("unscaled", f"tl.zeros_like({total})") if scale else total
+            for first, second in pairs:
+                both = f"{tile(first, 0, self.dtype)}, {tile(second, 1, self.dtype)}"
+                body.line(f"{into} = tl.dot({both}, {into}{precision})")
+            if scale:
+                body.line(f"{total} += {into} * {text.grouped(body.value(scale))}")
+
+
+def _factored(dot: Dot, depth: Var) -> tuple[Expr | None, list[tuple[Expr, Expr]]]:
+    """A loaded scale that is the same all along a tile's depth, and the pairs without it."""
+    for side in (0, 1):
+        found = [_unscaled(pair[side], depth) for pair in dot.pairs]
+        if len(scales := {scale for scale, _ in found}) == 1 and None not in scales:
+            pairs = zip(dot.pairs, (rest for _, rest in found), strict=True)
+            return scales.pop(), [(pair[0], x) if side else (x, pair[1]) for pair, x in pairs]
+    return None, dot.pairs
+
+
+def _unscaled(operand: Expr, depth: Var) -> tuple[Expr | None, Expr]:
+    """Only integers are left unscaled: other values might not fit the operand's type."""
+    factors = ops.operands(operand.args[0] if ops.rounding_of(operand) else operand, "mul")
+    for scale, rest in (factors, factors[::-1]) if factors else ():
+        bytewise = all(
+            not is_float(x.dtype) or depth not in x.variables for x in find(Load, [rest])
+        )
+        if bytewise and find(Load, [scale]) and depth not in scale.variables:
+            return scale, rest
+    return None, operand
+
+
+def _compensate(body: Body, total: str, tiles: Sequence[str]) -> None:
+    whole, leading, _, narrow, _, trailing = tiles
+    body.comment("Two small products restore the bits that TF32 drops. Tensor cores truncate as")
+    body.line("# they add, so each step's sum joins the total outside them.")
+    step = body.let("step_sum", f"tl.dot(_trailing({whole}).to(tl.bfloat16), {narrow})")
+    body.line(f"{step} = tl.dot(_finite({whole}).to(tl.bfloat16), {trailing}, {step})")
+    body.line(f'{total} += tl.dot(_leading({whole}), {leading}, {step}, input_precision="tf32")')

@@ -53,6 +53,9 @@ _CALLS = {
             "fast_tanh",
             "ordered",
             "unordered",
+            "leading",
+            "trailing",
+            "finite",
         ]
     },
     **{"floordiv": "_floor_div", "exact_div": "tl.div_rn"},

@@ -55,9 +55,15 @@ class Launch:
     """Buffers that must begin on a 16-byte boundary."""
     derived: dict[str, str] = field(default_factory=dict)
     """Constants and launch options that are not tuned, such as a block that follows a free size."""
+    settled: bool = False
 
     def on_host(self, block: str) -> str:
         return block if block.isdigit() else self.derived.get(block, f"<{block}>")
+
+    def settle(self) -> None:
+        """Keep each cell's first guess, and leave the tuner no other values."""
+        self.starts = {label: points[:1] for label, points in self.starts.items()}
+        self.settled = True
 
     def add(
         self,
@@ -96,7 +102,9 @@ def _without_unused(lines: Sequence[str]) -> list[str]:
     kept: list[str] = []
     read: set[str] = set()
     for line in reversed(lines):
-        definition = re.match(r"\s*(\w+) = ([^(]*tl\.arange.*|\w+ < .*)", line)
+        definition = re.match(
+            r"\s*(\w+) = ([^(]*tl\.arange.*|\w+ < .*|.*\b(?:pixel|rest)\d*\b.*)", line
+        )
         if not definition or definition[1] in read:
             read.update(re.findall(r"\w+", definition[2] if definition else line))
             kept.append(line)

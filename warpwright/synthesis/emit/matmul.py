@@ -13,11 +13,12 @@ from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Launch, Setting, Sizes
 from warpwright.synthesis.emit.key_ranges import implied
 from warpwright.synthesis.emit.operands import Operands, Span, define_batch
-from warpwright.synthesis.emit.tiling import digits, is_wide, waste
+from warpwright.synthesis.emit.patches import Phases, as_patch
+from warpwright.synthesis.emit.tiling import digits, is_wide
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import Dot, find, variables_of
 from warpwright.synthesis.ir.program import Stage
-from warpwright.synthesis.shapes import SMALLEST_TILE, ProductAxes, product_axes
+from warpwright.synthesis.shapes import ProductAxes, product_axes
 
 BAND = 8
 BLOCKS = ("BLOCK_M", "BLOCK_N")
@@ -25,9 +26,8 @@ WORTH_DESCRIBING = 2**31
 """Descriptors cost the host microseconds, which a product of fewer multiplications won't repay."""
 INSTRUCTION_ROWS = 64
 """Hopper's instruction needs this many rows, but takes from 8 to 256 columns."""
-PATCH_WIDTH = 32
 MOST_WAVES = 4
-BOTH_WAYS = 4
+BOTH_WAYS = 2
 
 
 def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
@@ -39,7 +39,9 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
     spans = [_span(axes, side, launch, setting) for side in (0, 1)]
     launch.space |= accumulator.space()
 
-    body = Body(axes.nest.stores, [*setting.sizes, "k_step", "tile"], is_wide(axes.nest))
+    phases = Phases.of(axes)
+    stores = phases.stores if phases else axes.nest.stores
+    body = Body(stores, [*setting.sizes, "k_step", "tile"], is_wide(axes.nest))
     counts = [body.let(f"{span.name}_tiles", " * ".join(_counts(span))) for span in spans]
     batch = [text.grouped(text.size(axis.extent)) for axis in axes.batch]
     grid = " * ".join([*batch, *(count for span in spans for count in _counts(span, launch))])
@@ -53,7 +55,8 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
             accumulator.write(body, *_located(body, axes, spans, counts, "tile"))
             body.line("finished += tl.num_programs(0)")
             located = _located(body, axes, spans, counts, "finished")
-            for store in axes.nest.stores:
+            located = phases.in_order(body, located) if phases else located
+            for store in stores:
                 operands.store(body, store, located)
         launch.space["WAVES"] = list(range(MOST_WAVES + 1))
         launch.derived["PERSISTENT"] = "<WAVES> > 0"
@@ -63,7 +66,9 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
         left, right = _located(body, axes, spans, counts, "tl.program_id(0)")
         tests = [f"({body.index(_greatest(margin, left, right))} >= 0)" for margin in margins]
         accumulator.write(body, left, right, needed=" & ".join(tests))
-        body.store(axes.nest.stores)
+        if phases:
+            phases.in_order(body, [left, right])
+        body.store(stores)
 
     for label, sizes in setting.cells.items():
         points = _both_ways(accumulator, sizes) if persistent else accumulator.points(sizes, BLOCKS)
@@ -85,7 +90,8 @@ def _oriented(axes: ProductAxes, setting: Setting) -> ProductAxes:
     """A patch goes from shared memory straight into the instruction only as its columns."""
     left, right = (axes.length(side).at(setting.sizes) for side in (axes.left, axes.right))
     narrow = axes.left in axes.patch and 2 * right > INSTRUCTION_ROWS
-    return axes.swapped() if narrow or left < INSTRUCTION_ROWS <= right else axes
+    swaps = narrow or left < INSTRUCTION_ROWS <= right
+    return axes.swapped() if swaps and not any(dot.compensated for dot in axes.dots) else axes
 
 
 def _span(axes: ProductAxes, side: int, launch: Launch, setting: Setting) -> Span:
@@ -93,24 +99,7 @@ def _span(axes: ProductAxes, side: int, launch: Launch, setting: Setting) -> Spa
     axis, word, block = (axes.left, axes.right)[side], ("row", "col")[side], BLOCKS[side]
     choices = launch.space[block] = block_choices(axes.length(axis), setting)
     span = Span(axis, word, "0", block, overhangs(axis, choices), laid=side)
-    if axis not in axes.patch:
-        return span
-    outer, *inner = axes.patch
-    pieces: list[Span] = []
-    fixed = 1
-    for piece, letter in zip(reversed(inner), "xy", strict=False):
-        extent = piece.extent.at(setting.sizes)
-        lengths = [n for n in (32, 16, 8, 4, 2, 1) if n * fixed <= min(PATCH_WIDTH, choices[-1])]
-        wide = [n for n in lengths if n * fixed >= SMALLEST_TILE // 2] or lengths
-        length = min(wide, key=lambda n: max(waste(extent, n), 1.1))
-        pieces.insert(0, Span(piece, letter, "0", str(length), overhangs(piece, [length])))
-        fixed *= length
-    launch.space[block] = [choice for choice in choices if choice >= fixed]
-    launch.derived["PATCH_HEIGHT"] = f"<{block}> // {fixed}"
-    masked = overhangs(outer, [choices[-1] // fixed])
-    return replace(
-        span, patch=(Span(outer, "xyz"[len(inner)], "0", "PATCH_HEIGHT", masked), *pieces)
-    )
+    return as_patch(span, axes.patch, launch, setting.sizes) if axis in axes.patch else span
 
 
 def _counts(span: Span, launch: Launch | None = None) -> list[str]:
@@ -173,9 +162,14 @@ def _both_ways(accumulator: Accumulator, sizes: Sizes) -> Iterator[Point]:
         accumulator.points(sizes, BLOCKS, spare), accumulator.points(sizes, BLOCKS), strict=True
     )
     for rank, (persistent, plain) in enumerate(pairs):
-        yield persistent | {"WAVES": _waves(accumulator, persistent, spare)}
-        if rank < BOTH_WAYS:
-            yield plain | {"WAVES": 0}
+        both = [
+            persistent | {"WAVES": _waves(accumulator, persistent, spare)},
+            plain | {"WAVES": 0},
+        ]
+        if not accumulator.axes.patch:
+            yield both[0]  # a store through a descriptor keeps its shared memory either way
+        else:
+            yield from both[::-1][: 1 + (rank < BOTH_WAYS)]
 
 
 def _waves(accumulator: Accumulator, point: Point, spare: int) -> int:

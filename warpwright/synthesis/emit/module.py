@@ -163,7 +163,7 @@ class _Knobs:
             config |= options[0]
         space = {
             self._key(launch, knob): _near(
-                values, [p[knob] for ps in launch.starts.values() for p in ps]
+                values, [p[knob] for ps in launch.starts.values() for p in ps], not launch.settled
             )
             for launch in self._launches
             for knob, values in launch.space.items()
@@ -173,10 +173,10 @@ class _Knobs:
         )
 
 
-def _near(values: Sequence[Knob], started: Sequence[object]) -> list[Knob]:
-    """One step beyond the starting points: far larger tiles take the compiler minutes."""
+def _near(values: Sequence[Knob], started: Sequence[object], steps: int) -> list[Knob]:
+    """At most one step beyond the starting points: far larger tiles take the compiler minutes."""
     places = [at for at, value in enumerate(values) if value in started] or [0, len(values)]
-    return list(values[max(min(places) - 1, 0) : max(places) + 2])
+    return list(values[max(min(places) - steps, 0) : max(places) + 1 + steps])
 
 
 def _distinct(points: Sequence[Point]) -> list[Point]:

@@ -91,11 +91,11 @@ class Nest:
         """With `padding`, an axis that a product reads in uneven steps is padded to whole ones."""
         nest = self
         while True:
-            cut = max(nest._cuts(), key=lambda cut: magnitude(cut[1]), default=None)
+            plain = nest._largest_cut(plain=True)
             uneven = next(nest._uneven_steps(), None) if padding else None
-            if uneven and not (cut and magnitude(cut[1]) > magnitude(uneven[1])):
+            if uneven and not (plain and magnitude(plain[1]) > magnitude(uneven[1])):
                 nest = nest._padded(*uneven)
-            elif cut:
+            elif cut := plain or nest._largest_cut(plain=False):
                 nest, _ = nest.split(*cut)
             else:
                 return nest
@@ -136,11 +136,15 @@ class Nest:
         stores = (store.rewritten(copy) for copy in copies() for store in nest.stores)
         return Nest(tuple(a for a in nest.axes if a != axis), tuple(dict.fromkeys(stores)))
 
-    def _cuts(self) -> Iterator[tuple[Var, Poly]]:
+    def _largest_cut(self, plain: bool) -> tuple[Var, Poly] | None:
+        """Quotients of a bare axis go first: the others mostly vanish once those are cut."""
+        return max(self._cuts(plain), key=lambda cut: magnitude(cut[1]), default=None)
+
+    def _cuts(self, plain: bool) -> Iterator[tuple[Var, Poly]]:
         scanned = {v for s in find(Scan, self.values) for v in variables_of(s.column)}
         quotients = {a for i in self.indices() for a in i.atoms() if isinstance(a, Floor)}
         for quotient in sorted(quotients):
-            for axis in self.axes:
+            for axis in (a for a in self.axes if not plain or quotient.numerator == a.poly):
                 inner = exact_quotient(quotient.denominator, _size(quotient.numerator.stride(axis)))
                 if axis not in scanned and inner is not None and _divides(inner, axis.extent):
                     yield axis, inner

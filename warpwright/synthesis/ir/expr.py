@@ -188,6 +188,9 @@ class Dot(Expr):
     source: str
     """The graph node that it came from."""
     tf32: bool = False
+    compensated: bool = False
+    """An fp32 product as a TF32 one and two corrections. The first operand is in every pair, and
+    meets the second's leading bits, the second in bfloat16, and what those bits leave of it."""
 
     @property
     def pairs(self) -> list[tuple[Expr, Expr]]:

@@ -16,6 +16,7 @@ from warpwright.synthesis.lowering.products import MULTIPLIED, summed
 from warpwright.synthesis.lowering.tensor import Tensor
 from warpwright.synthesis.lowering.views import Size, padded, reshaped
 from warpwright.synthesis.lowering.windows import Window
+from warpwright.synthesis.shapes import SMALLEST_TILE
 
 
 @lowers("convolution")
@@ -140,6 +141,9 @@ def _implicit_product(
     *outputs, channels = (*filters.shape[: -window.rank - 1], filters.shape[-1])
     zero, unit = const(0, x.dtype), ALIGNMENT // itemsize(x.dtype)
     aligned = (channels + unit - 1) // unit * unit if channels.constant else channels
+    run = window.size[-1] if window.dilation[-1] == 1 else ONE
+    while ((run * aligned).constant or SMALLEST_TILE) <= SMALLEST_TILE // 2:
+        aligned *= 2
     steps = list(zip(window.stride, window.dilation, strict=True))
     sides = zip(cells, window.size, steps, strict=True)
     reach = [(n - 1) * stride + (size - 1) * gap + 1 for n, size, (stride, gap) in sides]

@@ -7,12 +7,14 @@ from typing import Any
 from warpwright.analysis.dtypes import is_float
 from warpwright.analysis.sizes import Poly
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Const, Expr, Unsupported, const, position
+from warpwright.synthesis.ir.expr import Const, Expr, Unsupported, const, holds, position
 from warpwright.synthesis.ir.ops import add, cast, div, mul, op, sub, where
+from warpwright.synthesis.ir.program import flatten
 from warpwright.synthesis.lowering.builder import RULES, Builder, lowers
 from warpwright.synthesis.lowering.tensor import Position, Tensor
 
 Number = Tensor | Expr | Poly | bool | int | float
+LONGEST_TABLE = 32
 _WIDTH = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 
 
@@ -237,9 +239,18 @@ for _names, _fill in _FILLS.items():
 
 @lowers("tensor")
 def _literal(b: Builder, values: Sequence[Number], *_: Any) -> Tensor:
-    if len(values) != 1:
+    """A short table goes into the kernel: making it on the host would wait for the device."""
+    if not 0 < len(values) <= LONGEST_TABLE:
         raise Unsupported
-    return _filled(b, values[0])
+    dtype, shape = b.dtype, b.shape
+
+    def rule(at: Position) -> Expr:
+        first, *others = (ops.rounded(element(value, at, dtype), dtype) for value in values)
+        for number, entry in enumerate(others, start=1):
+            first = where(holds(flatten(at, shape) - number), entry, first)
+        return first
+
+    return b.result(rule)
 
 
 def _range(b: Builder, start: Number, step: Number) -> Tensor:

@@ -1,9 +1,10 @@
 """Matrix products: as sums of products, or left to the library."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from warpwright.analysis.dtypes import HALF
-from warpwright.analysis.sizes import ONE, ZERO, Poly, Var, exact_quotient, poly
+from warpwright.analysis.sizes import ONE, ZERO, Poly, Var, exact_quotient, poly, product
 from warpwright.contract.contract import allows_tf32
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.axes import MOST_PIECES, Nest
@@ -18,6 +19,8 @@ SKINNY = 64
 """One tile covers an axis this short, so the other operand is computed only once."""
 PARTIAL = "partial"
 """The source of a product over a part of the depth, which is not to be fused with its sum."""
+WORTH_COMPENSATING = 2**31
+"""Multiplications."""
 MULTIPLIED = (*HALF, "float32")
 Factors = Callable[[list[Poly], Poly], tuple[Expr, Expr]]
 
@@ -37,6 +40,8 @@ def _multiply(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     )
     if vector and not attends:
         return _by_reduction(b, left, right)
+    if not attends and _is_worth_compensating(b, rows, depth, columns):
+        return _compensated(b, left, right, swap=rows < columns)
     if not attends and columns > SKINNY:
         _store_if_computed(b, left)
     if rows > SKINNY:
@@ -52,10 +57,45 @@ def _multiply(b: Builder, left: Tensor, right: Tensor) -> Tensor:
         return summed(b, b.shape, left.shape[-1], factors, b.dtype, b.node)
     share = left.shape[-1] // parts
     shape = (poly(parts), *b.shape)
-    partial = summed(
+    sums = summed(
         b, shape, share, lambda at, k: factors(at[1:], at[0] * share + k), "float32", PARTIAL
     )
-    return b.result(reshaped(b.reduce("sum", partial, [0]), b.shape))
+    return b.result(reshaped(b.reduce("sum", sums, [0]), b.shape))
+
+
+def _is_worth_compensating(b: Builder, rows: int, depth: int, columns: int) -> bool:
+    """Taking the smaller operand apart costs a pass, which a large product repays."""
+    exact = b.dtype == "float32" and not allows_tf32(b.strategy.tf32, convolution=False)
+    tiles = product(b.shape).at(b.sizes) // (128 * SKINNY)
+    large = tiles * depth * 128 * SKINNY >= WORTH_COMPENSATING and max(rows, columns) >= 4 * SKINNY
+    return exact and b.strategy.compensates and large and 2 * tiles >= b.strategy.multiprocessors
+
+
+def _compensated(b: Builder, left: Tensor, right: Tensor, swap: bool) -> Tensor:
+    """The larger operand is taken apart in registers, and the smaller one beforehand."""
+    order = [*range(right.rank - 2), right.rank - 1, right.rank - 2]
+    large, small = (right.permuted(order), left) if swap else (left, right.permuted(order))
+    _store_if_computed(b, large)
+    pieces = [
+        Tensor.of(b.store(Tensor(small.shape, dtype, mapped(partial(ops.op, name), small)), name))
+        for name, dtype in (
+            ("leading", "float32"),
+            ("finite", "bfloat16"),
+            ("trailing", "bfloat16"),
+        )
+    ]
+
+    def value(at: list[Poly]) -> Expr:
+        *batch, own, other = [*at[:-2], at[-1], at[-2]] if swap else at
+        k = Depth("k", small.shape[-1]).poly
+        pairs = [
+            x for piece in pieces for x in (large([*batch, own, k]), piece([*batch, other, k]))
+        ]
+        return Dot("float32", tuple(pairs), "float32", b.node, compensated=True)
+
+    result = b.result(value)
+    result.origins = (b.operator,)
+    return Tensor.of(b.store(result, "product"))
 
 
 @lowers("addmm.default", "baddbmm.default")
