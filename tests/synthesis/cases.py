@@ -31,6 +31,23 @@ ELEMENTWISE = {
         ),
         1,
     ),
+    "a wide filter": (
+        Case(
+            "self.conv(x)",
+            {"x": "randn(2, 3, 6, 64)"},
+            "self.conv = nn.Conv2d(3, 3, (3, 7), padding=(1, 2), groups=3)",
+        ),
+        1,
+    ),
+    "a causal filter at any length": (
+        Case(
+            "F.silu(self.conv(x)[..., : x.shape[-1]])",
+            {"x": "randn(2, 3, n, dtype=float16)"},
+            "self.conv = nn.Conv1d(3, 3, 4, padding=3, groups=3, dtype=float16)",
+            shapes=("n=64", "n=37", "n=3"),
+        ),
+        1,
+    ),
     "a short table": (
         Case(
             "(x * torch.tensor([0.3, 0.59, 0.11])).sum(-1), torch.tensor([[1, 5], [7, -2]])[i]",

@@ -35,7 +35,7 @@ SIGNIFICANT = 0.05
 NEGLIGIBLE = 0.02
 """One that moves less than this on every shape is not worth tuning."""
 MOST_PRODUCTS = 12
-"""Tuning more products than this takes minutes, so they are left to the library if it is allowed."""
+"""Tuning more products than this takes minutes, so they are left to the library if allowed."""
 _AFFIXES = re.compile(r"native_|_forward|_with_indices")
 _PLAIN = {
     *[
@@ -188,7 +188,7 @@ def designs(
 
 
 def _repeats_the_library(design: Design) -> bool:
-    """Whether several half-precision products have nothing fused on, so that cuBLAS does as well."""
+    """Whether several half-precision products have nothing fused on: cuBLAS does those as well."""
     plan = design.plans[0]
     values = [value for number in plan.choices for value in plan.stage(number).values]
     return sum(isinstance(value, Dot) and value.operands in HALF for value in values) > 1

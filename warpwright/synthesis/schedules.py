@@ -10,7 +10,7 @@ from warpwright.synthesis.emit import across_blocks, attention, within_block
 from warpwright.synthesis.emit.column_sums import rows_and_column_sums
 from warpwright.synthesis.emit.kernel import Launch, Setting, Sizes
 from warpwright.synthesis.emit.matmul import matmul
-from warpwright.synthesis.emit.pointwise import pointwise
+from warpwright.synthesis.emit.pointwise import has_stencil, pointwise
 from warpwright.synthesis.emit.reduced_product import reduced_product
 from warpwright.synthesis.emit.rows import Rows
 from warpwright.synthesis.emit.tiling import power_of_two
@@ -37,6 +37,12 @@ POINTWISE = Schedule(
     "Fuse the element-wise work",
     "Intermediate values stay in registers, so each input is read and each output written once.",
     pointwise,
+)
+STENCIL = Schedule(
+    "shifted-taps",
+    "Load each window once and shift it in registers",
+    "Neighbouring taps come from the same aligned vectors, not from a load each.",
+    partial(pointwise, shifts=True),
 )
 RESIDENT = Schedule(
     "row-in-registers",
@@ -112,7 +118,9 @@ def schedules_for(stage: Stage, setting: Setting) -> list[Schedule]:
         return [COLUMN_SUMS]
     if stage.multiplies:
         return [MATMUL if stage.is_pointwise else REDUCED_PRODUCT]
-    return [POINTWISE] if stage.is_pointwise else _for_rows(stage, setting)
+    if stage.is_pointwise:
+        return [*[STENCIL] * has_stencil(stage, setting), POINTWISE]
+    return _for_rows(stage, setting)
 
 
 def _for_rows(stage: Stage, setting: Setting) -> list[Schedule]:
