@@ -67,8 +67,8 @@ def definition_request(files: DefinitionFiles, keep: Callable[[bytes], str]) -> 
         cells = [Cell(overrides={name: values[n][name] for name in varying}) for n in chosen]
     sizes = [int(row[varying[0]]) for row in values] if is_range else []
     notes = [
-        f"The shapes are {len(chosen)} of the {len(files.workloads)} workloads, from the largest "
-        "to the smallest.",
+        f"The default shapes are {len(chosen)} of the {len(files.workloads)} workloads, from the "
+        "largest to the smallest.",
         "Precision is judged by the contract's ruler, not by the benchmark's own tolerance.",
     ]
     return RunRequest(

@@ -75,7 +75,7 @@ def problem_request(shelf: Shelf, path: PurePath) -> RunRequest:
     constants = "\n".join(f"{ours} = {chosen[0][key]!r}" for key, ours in names.items())
     task = _TASK.format(constants=constants, arguments=", ".join(arguments))
     name = path.parent.name.removesuffix("_py") or "problem"
-    count = f"The shapes are {len(chosen)} of the problem's {len(cases)} cases, largest first."
+    count = f"The default shapes are {len(chosen)} of its {len(cases)} cases, largest first."
     return RunRequest(
         name=name,
         reference=Reference(
