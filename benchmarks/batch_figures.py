@@ -57,7 +57,9 @@ def cells(ledger: Ledger) -> list[str]:
 
 
 def figures(ledger: Ledger, cell: str, clock: str = "device_us") -> Figures:
-    kernel, survey = ledger.winners.get(cell), ledger.survey
+    own = [c for c in ledger.candidates if c.correct and not c.exempt and cell in c.timings]
+    winner, survey = ledger.winners.get(cell), ledger.survey
+    kernel = winner if winner in own else min(own, key=lambda c: c.cost, default=None)
     timed = [peer for peer in survey.baseline.incumbents if cell in peer.timings] if survey else []
     peers = {peer.name: getattr(peer.timings[cell], clock).value for peer in timed}
     timing = kernel.timings.get(cell) if kernel else None

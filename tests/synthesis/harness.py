@@ -140,7 +140,7 @@ def interpret(contract, points=1):
             state = copy.deepcopy(reference.state_dict())
             theirs, truth = clone_arguments(inputs), in_double(reference, inputs)
             expected = [task.forward(reference, theirs), theirs, named_state(reference)]
-            for point in draft.starts[cell.label][:points]:
+            for point in draft.starts.get(cell.label, [{}])[:points]:
                 module.CONFIG |= point
                 model.load_state_dict(state)
                 ours = clone_arguments(inputs)
@@ -207,7 +207,7 @@ def compile_only(contract, points=1):
     outcome = Outcome()
     for name, draft in drafts(contract).items():
         module = load(draft.source)
-        for point in draft.starts[contract.cells[0].label][:points]:
+        for point in draft.starts.get(contract.cells[0].label, [{}])[:points]:
             module.CONFIG |= point
             LAUNCHES.clear()
             with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():

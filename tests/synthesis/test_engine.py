@@ -33,6 +33,13 @@ def test_the_strict_policy_leaves_no_product_to_the_library():
     ]
 
 
+def test_plain_attention_also_meets_the_librarys_own():
+    library = "scaled-dot-product-attention"
+    assert directions("attention: causal")[-1] == library
+    assert library not in directions("attention: added mask")
+    assert library not in directions("attention: causal", constraints=Constraints(libraries="none"))
+
+
 def test_an_unknown_operator_costs_one_boundary(interpret):
     outcome = interpret(Case("(x * 2).tanh().sort(-1)[0].softmax(-1)", X))
     assert outcome.library[outcome.first] == ("sort",)

@@ -13,8 +13,8 @@ from warpwright.contract.errors import NotFoundError
 from warpwright.synthesis.emit.kernel import Setting
 from warpwright.synthesis.emit.module import write_module
 from warpwright.synthesis.ir.expr import Unsupported
-from warpwright.synthesis.planning import Design, designs
-from warpwright.synthesis.schedules import Schedule
+from warpwright.synthesis.planning import INCUMBENT, Design, designs
+from warpwright.synthesis.schedules import ATTENTION, Schedule
 from warpwright.synthesis.training.designs import training_designs
 
 BALANCE = 200
@@ -74,6 +74,9 @@ def _generate(
 
 
 def _drafts(design: Design, contract: Contract, needed: Work) -> Iterator[tuple[Direction, Draft]]:
+    if design.suffix == INCUMBENT:
+        yield _incumbent(design, contract, needed)
+        return
     if not all(any(part.choices for part in plan.passes) for plan in design.plans):
         raise Unsupported("the graph falls into no kernel")
     for schedule in design.plans[0].candidates():
@@ -82,6 +85,16 @@ def _drafts(design: Design, contract: Contract, needed: Work) -> Iterator[tuple[
         variants = [plan.scheduled(schedule, taken) for plan in design.plans]
         summary = f"{direction.title}. {direction.rationale}"
         yield direction, write_module(variants, contract, summary)
+
+
+def _incumbent(design: Design, contract: Contract, needed: Work) -> tuple[Direction, Draft]:
+    title = "Call PyTorch's scaled-dot-product attention"
+    rationale = "The reference is that attention written out, and the library's kernel may be best."
+    fields = {"id": INCUMBENT, "kind": "library", "title": title, "rationale": rationale}
+    taken: set[str] = set()
+    variants = [plan.scheduled(ATTENTION, taken) for plan in design.plans]
+    direction = _direction(design, ATTENTION, needed).model_copy(update=fields)
+    return direction, write_module(variants, contract, f"{title}. {rationale}")
 
 
 def _direction(design: Design, schedule: Schedule, needed: Work) -> Direction:

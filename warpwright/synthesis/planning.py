@@ -22,6 +22,7 @@ from warpwright.synthesis.fusion import in_place
 from warpwright.synthesis.ir.expr import Dot, Mix, Unsupported, find
 from warpwright.synthesis.ir.ops import COMPARISONS
 from warpwright.synthesis.ir.program import Call, Program, Stage
+from warpwright.synthesis.library_attention import with_library_attention
 from warpwright.synthesis.lowering.builder import Strategy
 from warpwright.synthesis.lowering.lower import lower
 from warpwright.synthesis.rewrites import rewritten
@@ -36,6 +37,8 @@ NEGLIGIBLE = 0.02
 """One that moves less than this on every shape is not worth tuning."""
 MOST_PRODUCTS = 12
 """Tuning more products than this takes minutes, so they are left to the library if allowed."""
+INCUMBENT = "scaled-dot-product-attention"
+"""The design that is a library's kernel, and is there to be beaten."""
 _AFFIXES = re.compile(r"native_|_forward|_with_indices")
 _PLAIN = {
     *[
@@ -142,7 +145,7 @@ class Plan:
                 launches[number].settle()
         if isinstance(program := self.program, ChunkedProgram):
             launches[HEADER] = loop_header(_free("loop", taken), program, self.setting)
-        backward = self.backward and self.backward.scheduled(preferred, taken, True)
+        backward = self.backward.scheduled(preferred, taken, True) if self.backward else None
         return Scheduled(self.graph, self.program, launches, backward)
 
 
@@ -184,7 +187,12 @@ def designs(
     ).items():
         with contextlib.suppress(Unsupported):
             found.append(Design(suffix, addition, [p.plan(p.program(strategy)) for p in planners]))
-    yield from sorted(found, key=_repeats_the_library)
+    found.sort(key=_repeats_the_library)
+    yield from found
+    if found and contract.constraints.libraries == "matmul":
+        with contextlib.suppress(Unsupported):
+            programs = (with_library_attention(p.program, p.setting.sizes) for p in found[0].plans)
+            yield Design(INCUMBENT, "", list(map(Planner.plan, planners, programs)))
 
 
 def _repeats_the_library(design: Design) -> bool:

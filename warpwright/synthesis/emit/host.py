@@ -150,6 +150,10 @@ def _call(call: Call) -> list[str]:
         (buffer,) = call.writes
         shape = shape_source(buffer.shape)
         return [f"{buffer.name} = torch.tensor({', '.join(arguments)}).view({shape})"]
+    if call.op == "attention":
+        (buffer,) = call.writes
+        source = f"_attention({', '.join(arguments)}).permute{call.order}.contiguous()"
+        return [f"{buffer.name} = {source}.view({shape_source(buffer.shape)})"]
     source = f"torch.ops.aten.{call.op}({', '.join(arguments)})"
     if call.order:
         source += f".permute{call.order}"

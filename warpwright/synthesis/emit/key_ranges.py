@@ -1,7 +1,7 @@
 """Which tiles of keys a tile of queries can skip, and which need no test of the mask."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from warpwright.analysis.sizes import Poly, Symbol
 from warpwright.synthesis.emit import text
@@ -15,7 +15,7 @@ from warpwright.synthesis.shapes import AttentionAxes
 class KeyRanges:
     def __init__(self, axes: AttentionAxes, gate: Expr, score: Expr | None) -> None:
         self._axes = axes
-        needed = _to_live(gate, 0.0) if score is None else _to_live(score, -math.inf)
+        needed = to_live(gate, 0.0) if score is None else to_live(score, -math.inf)
         self.margins = [margin for margin in dict.fromkeys(needed) if self._is_band(margin)]
         """A key has no weight unless all of these are at least 0."""
 
@@ -46,12 +46,8 @@ class KeyRanges:
                 else body.let("inner_first", f"tl.minimum(tl.maximum({low}, {first}), {last})")
             )
             high = body.let("inner_last", f"tl.minimum(tl.maximum({high}, {low}), {last})")
-        settled: dict[Expr, Expr] = {}
-        for margin in self.margins:
-            settled[Holds("bool", (), margin)] = const(True, "bool")
-            settled[Holds("bool", (), -margin - 1)] = const(False, "bool")
         with body.block(f"for step in range({low}, {high})"):
-            yield body.let("first_key", "step * BLOCK_N"), False, Rewriter(parts=settled)
+            yield body.let("first_key", "step * BLOCK_N"), False, where_all_hold(self.margins)
         if not (self.margins or ragged):
             return
         body.comment("The tiles on an edge.")
@@ -95,23 +91,34 @@ class KeyRanges:
         ), last
 
 
-def _to_live(value: Expr, dead: float) -> list[Poly]:
+def where_all_hold(margins: Iterable[Poly]) -> Rewriter:
+    """Takes the tests of these margins out of a value."""
+    settled: dict[Expr, Expr] = {}
+    for margin in margins:
+        settled[Holds("bool", (), margin)] = const(True, "bool")
+        settled[Holds("bool", (), -margin - 1)] = const(False, "bool")
+    return Rewriter(parts=settled)
+
+
+def to_live(value: Expr, dead: float) -> list[Poly]:
     """Margins that must hold for the value to be anything but `dead`."""
     if choice := ops.operands(value, "where"):
         condition, yes, no = choice
         if yes == const(dead):
-            return [*implied(condition, False), *_to_live(no, dead)]
+            return [*implied(condition, False), *to_live(no, dead)]
         if no == const(dead):
-            return [*implied(condition, True), *_to_live(yes, dead)]
+            return [*implied(condition, True), *to_live(yes, dead)]
     if ops.rounding_of(value):
-        return _to_live(value.args[0], dead)
+        return to_live(value.args[0], dead)
     if dead == 0 and (source := ops.operands(value, "cast")) and source[0].dtype == "bool":
         return implied(source[0], True)
+    if dead == 0 and (power := ops.operands(value, "exp")):
+        return to_live((ops.operands(power[0], "sub") or power)[0], -math.inf)
     factors = ops.operands(value, "mul")
     if factors and isinstance(factors[1], Const) and factors[1].value > 0:
-        return _to_live(factors[0], dead)
+        return to_live(factors[0], dead)
     absorbing = factors if dead == 0 else ops.operands(value, "add")
-    return [margin for part in absorbing for margin in _to_live(part, dead)]
+    return [margin for part in absorbing for margin in to_live(part, dead)]
 
 
 def implied(condition: Expr, truth: bool) -> list[Poly]:

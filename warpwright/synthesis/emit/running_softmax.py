@@ -35,7 +35,7 @@ class RunningSoftmax:
         if score is None:
             return f"tl.where({inside}, {body.value(gate)}, 0.0)" if inside else body.value(gate)
         peak, total = self.rows
-        scores = body.value(_factored(score)[0] if self._scale else score)
+        scores = body.value(factored(score)[0] if self._scale else score)
         scores = f'tl.where({inside}, {scores}, float("-inf"))' if inside else scores
         scores = scores if scores.isidentifier() else body.let("scores", scores)
         times = f" * {number(self._scale)}" if self._scale else ""
@@ -103,23 +103,23 @@ def _exponent_scale(score: Expr) -> float | None:
 
     That is unsafe where a mask may add a huge finite number, which the factor would overflow.
     """
-    core, factor = _factored(score)
+    core, factor = factored(score)
     multiplied = find(Load, find(Dot, [core]))
     loaded = any(x.dtype == "float32" and x not in multiplied for x in find(Load, [core]))
     huge = any(1e6 < abs(constant.value) < math.inf for constant in find(Const, [core]))
     return None if huge or loaded else factor * math.log2(math.e)
 
 
-def _factored(score: Expr) -> tuple[Expr, float]:
+def factored(score: Expr) -> tuple[Expr, float]:
     """The score as something times a positive constant."""
     if (parts := ops.operands(score, "mul")) and isinstance(parts[1], Const) and parts[1].value > 0:
-        core, factor = _factored(parts[0])
+        core, factor = factored(parts[0])
         return core, factor * parts[1].value
     for name, first in (("where", 1), ("add", 0)):
         parts = ops.operands(score, name)
         for live, dead in ((first, first + 1), (first + 1, first)) if parts else ():
             if _is_scale_free(parts[dead]):
-                core, factor = _factored(parts[live])
+                core, factor = factored(parts[live])
                 args = (*parts[:live], core, *parts[live + 1 :])
                 return ops.rebuilt(Op(score.dtype, parts, name), args), factor
     return score, 1.0
