@@ -1,11 +1,11 @@
 """A traced reference as JSON: functional ATen operations over symbolic sizes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from math import prod
 from typing import Literal
 
 from warpwright.analysis.dtypes import itemsize
-from warpwright.analysis.sizes import poly
+from warpwright.analysis.sizes import Poly, poly, product
 from warpwright.contract.record import Record
 
 RESERVED_NAMES = frozenset(
@@ -45,6 +45,10 @@ Argument = Atom | tuple[Atom, ...]
 class TensorType(Record):
     shape: tuple[Extent, ...]
     dtype: str
+
+    @property
+    def elements(self) -> Poly:
+        return product(map(poly, self.shape))
 
     def numel(self, sizes: Mapping[str, int]) -> int:
         return prod(poly(extent).at(sizes) for extent in self.shape)
@@ -142,6 +146,11 @@ class OpGraph(Record):
     held: dict[str, str] = {}
     """Values that generated code is to store once for all their readers, and what to call them."""
     gradients: Gradients | None = None
+
+    def without(self, outputs: Container[str]) -> "OpGraph":
+        left = tuple(name for name in self.outputs if name not in outputs)
+        nodes = needed(self.nodes, [*left, *self.mutations.values()])
+        return self.model_copy(update={"outputs": left, "nodes": nodes})
 
     def types(self) -> dict[str, TensorType]:
         values: list[Input | Node] = [*self.inputs, *self.nodes]

@@ -26,7 +26,7 @@ from warpwright.synthesis.shapes import attention_axes
 def with_attention(program: Program) -> Program:
     """Each such pair as one stage, wherever nothing else needs the scores."""
     for number, stage in enumerate(program.steps):
-        if isinstance(stage, Stage) and (found := _as_attention(stage, program)):
+        if isinstance(stage, Stage) and (found := as_attention(stage, program)):
             mixed, scores = found
             steps = [*program.steps[:number], mixed, *program.steps[number + 1 :]]
             tried = _with_late_division(replace(program, steps=tuple(steps)), mixed).pruned()
@@ -41,7 +41,7 @@ def products_in_attention(program: Program) -> frozenset[str]:
     return frozenset([*(mix.source for mix in mixes), *(dot.source for dot in find(Dot, mixes))])
 
 
-def _as_attention(stage: Stage, program: Program) -> tuple[Stage, set[Buffer]] | None:
+def as_attention(stage: Stage, program: Program) -> tuple[Stage, set[Buffer]] | None:
     dots, keys = find(Dot, stage.values), bound_axes(stage.values)
     if len(dots) != 1 or dots[0].compensated or len(keys) != 1 or find(Mix, stage.values):
         return None

@@ -3,11 +3,11 @@
 from tests.synthesis import harness
 
 
-def check(contract):
+def check(contract, directions):
     from warpwright.evaluator.judge.variations import other_uses
 
     outcome = harness.Outcome()
-    drafts = harness.drafts(contract)
+    drafts = dict(list(harness.drafts(contract).items())[:directions])
     assert drafts, "no direction"
     for cell in contract.cells:
         trials = trials_of(contract, cell)

@@ -85,9 +85,9 @@ MORE = {
         {"x": "randn(2, n, 24)"},
         "self.a, self.b = nn.Linear(24, 40), nn.Linear(40, 16)",
     ),
-    "attention": case(
-        "F.scaled_dot_product_attention(q, k, v, is_causal=True)",
-        dict.fromkeys("qkv", "randn(1, 2, n, 16)"),
+    "attention with a learnt bias": case(
+        "(q @ k.mT + bias).softmax(-1) @ v",
+        {**dict.fromkeys("qkv", "randn(2, n, 16)"), "bias": "randn(n, n)"},
     ),
     "embedding": case(
         "self.table(y).sigmoid()", {"y": LABELS}, "self.table = nn.Embedding(200, 8)"
@@ -143,3 +143,42 @@ def test_a_loss_over_a_product_can_do_without_the_whole_product(train, bias):
     )
     assert outcome.first.endswith("+library")
     assert ", 150), dtype" not in outcome.sources["fused-product+chunks"]
+
+
+HEADS = f"randn(1, 2, n, 16, {HALF})"
+ATTENTION = {
+    "grouped heads": Case(
+        """
+        q, k, v = (t.transpose(1, 2) for t in (q * gain, k, v))
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        return mixed.transpose(1, 2).flatten(2)
+        """,
+        {
+            "q": f"randn(1, n, 4, 16, {HALF})",
+            **dict.fromkeys("kv", f"randn(1, n, 2, 16, {HALF})"),
+            "gain": f"rand(16, {HALF})",
+        },
+        n=70,
+    ),
+    "a capped window": Case(
+        """
+        scores = 20 * ((q @ k.mT).float() / 80).tanh()
+        distance = arange(q.shape[2])[:, None] - arange(q.shape[2])
+        scores = scores.masked_fill((distance < 0) | (distance > 9), -math.inf)
+        return scores.softmax(-1).to(v.dtype) @ v
+        """,
+        dict.fromkeys("qkv", HEADS),
+        shapes=("n=70", "n=16"),
+    ),
+    "a row that sees nothing": Case(
+        "F.scaled_dot_product_attention(q, k, v, arange(n)[:, None] > arange(33))",
+        {"q": "randn(2, n, 24)", **dict.fromkeys("kv", "randn(2, 33, 24)")},
+        n=20,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+def test_attention_is_streamed_in_both_directions(train, name):
+    outcome = train(ATTENTION[name], directions=1)
+    assert (outcome.first, outcome.library[outcome.first]) == ("streamed-attention+recomputed", ())

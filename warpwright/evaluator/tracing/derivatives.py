@@ -15,7 +15,7 @@ aten = torch.ops.aten
 
 _BY_PYTORCH = """
     _fused_rms_norm_backward _log_softmax_backward_data _prelu_kernel_backward
-    _softmax_backward_data binary_cross_entropy_backward elu_backward gelu_backward glu_backward
+    binary_cross_entropy_backward elu_backward gelu_backward glu_backward
     hardsigmoid_backward hardswish_backward hardtanh_backward huber_loss_backward
     leaky_relu_backward log_sigmoid_backward logit_backward mish_backward mse_loss_backward
     native_batch_norm_backward nll_loss2d_backward nll_loss_backward select_backward
@@ -68,6 +68,12 @@ def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
 def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     peak, shifted, total = _exponentials(x, dim)
     return torch.where(peak == -torch.inf, 0.0, shifted.exp() / total).to(dtype or x.dtype)
+
+
+@_spells(aten._softmax_backward_data.default)
+def _softmax_backward(grad: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    grad, output = _wide(grad), _wide(output)
+    return (output * (grad - (grad * output).sum(dim, keepdim=True))).to(dtype)
 
 
 @_spells(aten._log_softmax.default)

@@ -15,7 +15,7 @@ from warpwright.synthesis.emit.running_softmax import RunningSoftmax, needs_no_p
 from warpwright.synthesis.emit.text import grouped, tl_type
 from warpwright.synthesis.emit.tiling import digits, is_wide, power_of_two, powers
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Dot, Expr, Load, Op, find
+from warpwright.synthesis.ir.expr import Dot, Expr, Load, Mix, Op, find
 from warpwright.synthesis.ir.program import Stage
 from warpwright.synthesis.ir.rewrite import Rewriter
 from warpwright.synthesis.shapes import (
@@ -81,7 +81,8 @@ class _Attention:
     def _weights_type(self) -> str:
         """Values that are stored narrow stay so, unless a result keeps more precision."""
         narrow = self.value.buffer.dtype if isinstance(self.value, Load) else ""
-        enough = narrow in HALF and all(s.buffer.dtype == narrow for s in self.axes.nest.stores)
+        mixed = (s for s in self.axes.nest.stores if find(Mix, [s.value]))
+        enough = narrow in HALF and all(store.buffer.dtype == narrow for store in mixed)
         return narrow if enough else self.axes.mix.operands
 
     def _whole(self, axis: Var, name: str) -> Span:
@@ -144,17 +145,27 @@ class _Attention:
             span = Span(key, "key", start, "BLOCK_N", ragged and at_edge, laid=1)
             span.define(body, 1)
             gate, *score = map(clear, roots)
+            tiles: dict[tuple[Expr | None, str], str] = {}
             for dot in find(Dot, [gate, *score]):
                 queries, keys = sorted(dot.args, key=lambda operand: key in operand.variables)
                 tile = operands.tile(body, keys, (depth, span), dot.operands, depth)
+                tiles[keys, dot.operands] = f"{tile}.T"
                 precision = operands.precision(dot.operands, dot.tf32)
                 body.known[dot] = body.let("product", f"tl.dot({held[queries]}, {tile}{precision})")
             weights = state.weights(gate, next(iter(score), None), body.mask([key]))
-            values = operands.tile(body, self.value, (span, self.width), self.dtype, span)
+            values = tiles.get((self._values_as_keys(), self.dtype)) or operands.tile(
+                body, self.value, (span, self.width), self.dtype, span
+            )
             narrow = f"{grouped(weights)}.to({tl_type(self.dtype)})"
             precision = operands.precision(self.dtype, self.tf32)
             body.line(f"{state.mixed} = tl.dot({narrow}, {values}, {state.mixed}{precision})")
         return state
+
+    def _values_as_keys(self) -> Expr | None:
+        """In a backward pass the values are the keys, whose tile is loaded already."""
+        width, depth = self.axes.width, self.axes.depth
+        same = width.extent == depth.extent and isinstance(self.value, Load)
+        return Rewriter({width: depth.poly})(self.value) if same else None
 
     def _epilogue(self, body: Body, query: Span, state: RunningSoftmax) -> None:
         body.known[self.axes.mix] = state.mixed

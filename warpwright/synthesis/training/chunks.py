@@ -133,7 +133,8 @@ class _Chunker:
         """`place` is an element's offset in a whole matrix, and `inside` that in its chunk."""
         reads = [x for x in stage.loads if x.buffer in self.chunks]
         matrices = [s for s in stage.stores if variables_of(s.offset) >= variables_of(place)]
-        if any(x.offset != place for x in (*reads, *matrices)) or any(x.margins for x in reads):
+        offsets = {x.offset for x in reads} | {store.offset for store in matrices}
+        if offsets - {place} or any(x.margins for x in reads):
             raise Unsupported("a step reads or writes another column than its own")
         parts: dict[Expr, Expr] = {x: load(self.chunks[x.buffer], inside) for x in reads}
         rewriter = Rewriter(at, parts=parts)

@@ -8,7 +8,7 @@ from functools import partial
 from warpwright.synthesis.emit.column_sums import LONGEST_ROW
 from warpwright.synthesis.emit.kernel import Setting
 from warpwright.synthesis.fusion import fuse, verified
-from warpwright.synthesis.ir.expr import ColumnSum, Expr, Reduce, Scan, find, variables_of
+from warpwright.synthesis.ir.expr import ColumnSum, Expr, Reduce, Scan, find, variables_of, walk
 from warpwright.synthesis.ir.program import Program, Stage, running
 from warpwright.synthesis.ir.rewrite import Rewriter
 
@@ -51,7 +51,7 @@ def _only_sums(stage: Stage) -> bool:
     sums = find(Reduce, stage.values)
     return (
         not (stage.is_pointwise or stage.multiplies or stage.rows == 1)
-        and not (find(Scan, stage.values) or find(ColumnSum, stage.values))
+        and not any(isinstance(node, Scan | ColumnSum) for node in walk(stage.values))
         and all(s.kind == "sum" and "float" in s.dtype and not find(Reduce, s.args) for s in sums)
         and all(stage.column not in variables_of(store.offset) for store in stage.stores)
         and all(find(Reduce, [value]) for value in stage.values)

@@ -12,7 +12,9 @@ RESHAPES = ("view", "_unsafe_view", "alias", "detach", "squeeze", "unsqueeze")
 _WHOLE_VIEWS = (*RESHAPES, "t", "transpose", "permute", "expand")
 
 
-def with_held_values(graph: OpGraph, sizes: Mapping[str, int]) -> OpGraph:
+def with_held_values(
+    graph: OpGraph, sizes: Mapping[str, int], streamed: Container[str] = ()
+) -> OpGraph:
     """A gradient that one product reads by rows and another by columns is then stored once."""
     nodes, types = {node.name: node for node in graph.nodes}, graph.types()
 
@@ -25,7 +27,7 @@ def with_held_values(graph: OpGraph, sizes: Mapping[str, int]) -> OpGraph:
     held: dict[str, str] = {}
     chains: dict[str, set[str]] = {}
     for node in graph.nodes:
-        if op_class(node) == "matmul":
+        if op_class(node) == "matmul" and node.name not in streamed:
             held |= dict.fromkeys(computed(node.reads[-2:]), "operand")
         size = types[node.name].numel(sizes) if node.type else 0
         for name in computed(node.reads) if op_class(node) != "view" else ():

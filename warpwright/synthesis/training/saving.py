@@ -5,7 +5,7 @@ and library calls are not. What is saved is the cut between those and the backwa
 which the fewest bytes move.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -22,10 +22,8 @@ from warpwright.analysis.opgraph import (
 )
 from warpwright.synthesis.ir.expr import Unsupported
 from warpwright.synthesis.lowering.builder import RULES
-from warpwright.synthesis.training.holding import RESHAPES, seen_through, with_held_values
+from warpwright.synthesis.training.holding import RESHAPES, seen_through
 
-EXPANSION = 2
-"""A product this many times larger than its operands may be worth computing twice."""
 _SOURCE, _SINK = "forward", "backward"
 
 
@@ -37,20 +35,35 @@ class Passes:
     """Its inputs are the saved values and the upstream gradients; its outputs, the gradients."""
 
 
-def part(graph: OpGraph, sizes: Mapping[str, int], repeat_products: bool = False) -> Passes:
-    return _Parting(graph, sizes, repeat_products).passes()
+def part(
+    graph: OpGraph,
+    sizes: Mapping[str, int],
+    repeated: Collection[str] = (),
+    ahead: Collection[str] = (),
+) -> Passes:
+    """The `repeated` products may run in both passes. Values `ahead` are the forward pass's to
+    compute, though it does not need them."""
+    return _Parting(graph, sizes, repeated, ahead).passes()
 
 
 class _Parting:
-    def __init__(self, graph: OpGraph, sizes: Mapping[str, int], repeat_products: bool) -> None:
+    def __init__(
+        self,
+        graph: OpGraph,
+        sizes: Mapping[str, int],
+        repeated: Collection[str],
+        ahead: Collection[str],
+    ) -> None:
         assert graph.gradients is not None
         self.graph, self.gradients, self.sizes = graph, graph.gradients, sizes
-        self.repeat_products = repeat_products
+        self.repeated = repeated
         self.types, self.nodes = graph.types(), {node.name: node for node in graph.nodes}
         self.inputs = {value.name: value for value in graph.inputs if value.kind != "upstream"}
         self.results = graph.outputs[: self.gradients.results]
         self.taken = {*RESERVED_NAMES, *sizes, *(value.name for value in graph.inputs)}
-        early = {n.name for n in needed(graph.nodes, [*self.results, *graph.mutations.values()])}
+        early = {
+            n.name for n in needed(graph.nodes, [*self.results, *graph.mutations.values(), *ahead])
+        }
         picks = {n.name for n in graph.nodes if n.family == "getitem" and n.reads[0] in early}
         self.early = {*self.inputs, *early, *picks}
         """The values that the forward pass has, or can have for nothing."""
@@ -76,7 +89,7 @@ class _Parting:
                 "labels": labels,
             }
         )
-        return Passes(forward, with_held_values(self._backward(held, labels), self.sizes))
+        return Passes(forward, self._backward(held, labels))
 
     def _rounding(self, saved: Sequence[str]) -> Iterator[Node]:
         """The nodes, with each saved value rounded before use, as the backward pass finds it.
@@ -157,10 +170,7 @@ class _Parting:
         return node is not None and op_class(node) == "view"
 
     def _is_repeatable(self, node: Node) -> bool:
-        if op_class(node) == "matmul" and self.repeat_products:
-            operands = sum(self.types[name].numel(self.sizes) for name in node.reads)
-            return self.types[node.name].numel(self.sizes) >= EXPANSION * operands
-        return op_class(node) == "view" or self._fuses(node)
+        return op_class(node) == "view" or self._fuses(node) or node.name in self.repeated
 
     def _fuses(self, node: Node) -> bool:
         plain = op_class(node) in ("pointwise", "gather") and node.type is not None
