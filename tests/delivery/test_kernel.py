@@ -116,6 +116,20 @@ class TestAKernelWithItsOwnConstructor:
         assert who_runs(model, 4096, torch.float64) == "own, torch.float64"
 
 
+@pytest.mark.parametrize("runners", [(3, 3, 3), (3, 1, "eager")])
+def test_a_written_kernel_with_no_backward_pass_raises_in_one(runners):
+    ledger = searched({3: OWN_CONSTRUCTOR.replace("(a + b) *", "(a + b).detach() *")})
+    written = tuple(c.model_copy(update={"origin": "model"}) for c in ledger.candidates)
+    source = assemble(ledger.model_copy(update={"candidates": written}), choices(*runners))
+    model, x = load(source).ModelNew(8), torch.randn(4096, 8, requires_grad=True)
+    out, _ = model(x, x)
+    torch.testing.assert_close(out, 2 * x * model.weight + 0.5)
+    with pytest.raises(RuntimeError, match="no backward pass"):
+        out.mul_(2).sum().backward()
+    with torch.no_grad():
+        assert who_runs(model, 4096).startswith("own")
+
+
 def test_text_from_the_task_cannot_break_out_of_the_header():
     task = TASK.replace(
         "total = x + residual", "total = x + residual; note = '''\\r\\nboom()\\x0c'''"

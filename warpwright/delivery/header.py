@@ -19,6 +19,7 @@ def header(ledger: Ledger, setup: Setup, choices: Sequence[Choice]) -> str:
         f"Contract {contract.hash}.",
         "",
         *_equation(contract.reference.source),
+        *_gradients(setup),
         *_shapes(ledger, setup, choices),
         *(
             f"{span.name} may be anything from {span.low} to {span.high}."
@@ -42,6 +43,12 @@ def _equation(reference: str) -> list[str]:
     if len(lines) > _LONGEST_EQUATION:
         lines[_LONGEST_EQUATION - 2 : -1] = ["..."]
     return ["Computes", *(f"    {line}" for line in lines), ""] if lines else []
+
+
+def _gradients(setup: Setup) -> list[str]:
+    names = setup.description.signatures[setup.contract.cells[0].label].gradients
+    text = f"and the gradients of {', '.join(names)}. Times are of both passes."
+    return [*textwrap.wrap(text, 96), ""] if names else []
 
 
 def _steps(scope: list[ast.stmt], function: str) -> list[ast.stmt]:

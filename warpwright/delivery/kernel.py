@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from warpwright.contract.errors import WarpwrightError
 from warpwright.contract.ledger import Choice, Ledger
 from warpwright.delivery.dispatch import Runner, dispatching_file
+from warpwright.delivery.forward_only import safe_with_gradients
 from warpwright.delivery.header import header
 from warpwright.tools.bundling import with_launcher
 
@@ -18,7 +19,7 @@ def assemble(ledger: Ledger, choices: Sequence[Choice]) -> str:
         for choice in choices
     }
     numbers = sorted({runner for runner in runners.values() if isinstance(runner, int)})
-    sources = {number: ledger.candidate(number).source for number in numbers}
+    sources = {number: safe_with_gradients(ledger.candidate(number)) for number in numbers}
     if numbers and len(set(runners.values())) == 1:
         body = sources[numbers[0]]
     else:
