@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from warpwright.analysis.masks import live_share
 from warpwright.analysis.opclasses import op_class
-from warpwright.analysis.opgraph import Node, OpGraph, Ref, TensorType, Trace
+from warpwright.analysis.opgraph import Node, OpGraph, Ref, TensorType, Trace, needed
 from warpwright.analysis.sizes import poly
 from warpwright.contract.contract import Tf32, allows_tf32
 from warpwright.contract.errors import NotFoundError
@@ -49,6 +49,7 @@ def work(trace: Trace, cell: str) -> Work:
     written = sum(types[name].nbytes(sizes) for name in {*graph.outputs, *graph.mutations.values()})
     least = written + sum(_bytes_needed(graph, value.name, sizes) for value in graph.inputs)
     largest = max(products, key=products.__getitem__, default="")
+    least += _bytes_read_again(graph, sizes)
     return Work(
         min_bytes=least,
         reference_bytes=max(moved, least),
@@ -72,13 +73,21 @@ def _bytes_needed(graph: OpGraph, name: str, sizes: Sizes) -> int:
     """All of an input, unless every operator that reads it only picks a part."""
     types = graph.types()
     whole = types[name].nbytes(sizes)
-    needed = whole if name in graph.outputs else 0
+    used = whole if name in graph.outputs else 0
     for node in graph.nodes:
         if name in node.reads and not node.family.endswith("_like"):
             picks = op_class(node) == "gather" or node.family in ("slice", "select")
             part = node.type if picks and node.reads[0] == name else None
-            needed += part.nbytes(sizes) if part else whole
-    return min(whole, needed)
+            used += part.nbytes(sizes) if part else whole
+    return min(whole, used)
+
+
+def _bytes_read_again(graph: OpGraph, sizes: Sizes) -> int:
+    """A backward pass reads the largest input that it depends on, or something made from that."""
+    gradients = filter(None, graph.gradients.of.values()) if graph.gradients else ()
+    read = {name for node in needed(graph.nodes, gradients) for name in node.reads}
+    again = (v.name for v in graph.inputs if v.name in read and v.kind != "upstream")
+    return max((_bytes_needed(graph, name, sizes) for name in again), default=0)
 
 
 def _product_flops(graph: OpGraph, sizes: Sizes) -> dict[str, int]:

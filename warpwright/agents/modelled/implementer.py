@@ -106,9 +106,10 @@ def _cards(situation: Situation) -> str:
     setup = situation.setup
     bounds = situation.survey.bounds.values()
     multiplies = not bounds or any(bound.matmul_flops for bound in bounds)
+    backward = ["backward"] * setup.contract.backward
     if multiplies and "wgmma" in find_device(setup.contract.target).features:
-        return cards(setup.language, "hopper", f"{setup.language}-tma")
-    return cards(setup.language, setup.contract.target)
+        return cards(setup.language, "hopper", f"{setup.language}-tma", *backward)
+    return cards(setup.language, setup.contract.target, *backward)
 
 
 def _change(reply: str) -> str:

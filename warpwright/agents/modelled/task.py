@@ -12,6 +12,10 @@ from warpwright.contract.syntax import parse_module
 GENERATORS = ("get_inputs", "get_init_inputs")
 MOST_TENSORS = 12
 MOST_SHAPES = 6
+_BACKWARD = (
+    "Forward plus backward is what is timed. The gradients of {} are judged like outputs: launch "
+    "both passes from a torch.autograd.Function."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ def rules(setup: Setup) -> str:
     precision = f"Error against fp64 may be {tolerance.factor:g}x the reference's own."
     if tolerance.rtol is not None or tolerance.atol is not None:
         precision = f"Match within rtol={tolerance.rtol or 0:g}, atol={tolerance.atol or 0:g}."
+    gradients = setup.description.signatures[contract.cells[0].label].gradients
     matmul = ", or do a plain matmul" if limits.libraries == "matmul" else ""
     conditions = {
         f"torch may only allocate and view{matmul}.": True,
@@ -57,7 +62,7 @@ def rules(setup: Setup) -> str:
         f"Allocate at most {limits.max_memory_bytes} bytes.": limits.max_memory_bytes,
         "Inputs may have any strides.": limits.strided_inputs,
         "Any size may be shrunk for checking, so mask every edge.": not setup.machine.device,
-        "Gradients are judged and timed too: use torch.autograd.Function.": contract.backward,
+        _BACKWARD.format(", ".join(gradients)): gradients,
     }
     return " ".join(sentence for sentence, holds in conditions.items() if holds)
 
