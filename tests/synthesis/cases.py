@@ -583,6 +583,22 @@ PRODUCTS = {
         ),
         7,
     ),
+    "pooling moved into the filters": (
+        Case(
+            "F.avg_pool2d(self.conv(x) * 3 - x[:1, :6, :1, :1], (2, 3)).tanh()",
+            {"x": "randn(2, 8, 21, 25)"},
+            "self.conv = nn.Conv2d(8, 6, (3, 4), (2, 1), 1, (1, 2))",
+        ),
+        3,
+    ),
+    "pooling moved into transposed filters": (
+        Case(
+            "F.avg_pool3d(self.conv(x), 2)",
+            {"x": "randn(2, 3, 4, 5, 6)"},
+            "self.conv = nn.ConvTranspose3d(3, 8, (3, 3, 5), (2, 2, 4), 1)",
+        ),
+        3,
+    ),
     "triangle of a product": (
         Case("(a @ b).triu(3)", {"a": "randn(150, 160)", "b": "randn(160, 140)"}),
         1,

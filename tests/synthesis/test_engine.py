@@ -5,7 +5,10 @@ from tests.synthesis import harness
 from tests.synthesis.cases import ALL, X
 from tests.synthesis.harness import Case
 from warpwright.contract.contract import Constraints
+from warpwright.evaluator.protocol import TraceJob
 from warpwright.evaluator.source import run_module
+from warpwright.evaluator.tracing import trace
+from warpwright.synthesis.rewrites import rewritten
 
 
 def directions(name, **fields):
@@ -38,6 +41,13 @@ def test_plain_attention_also_meets_the_librarys_own():
     assert directions("attention: causal")[-1] == library
     assert library not in directions("attention: added mask")
     assert library not in directions("attention: causal", constraints=Constraints(libraries="none"))
+
+
+@pytest.mark.parametrize("name", ["the filters", "transposed filters"])
+def test_a_pooled_convolution_is_never_computed_in_full(name):
+    contract = ALL[f"product: pooling moved into {name}"][0].contract()
+    graph = rewritten(trace(TraceJob(contract=contract)).variants[0].graph)
+    assert not any(node.family.startswith("avg_pool") for node in graph.nodes)
 
 
 def test_an_unknown_operator_costs_one_boundary(interpret):

@@ -247,7 +247,8 @@ def _attention(graph: OpGraph, setting: Setting) -> frozenset[str]:
 def _name(stage: Stage) -> str:
     """A kernel is named after its most telling operators."""
     words = [_AFFIXES.sub("", operator).strip("_") for operator in stage.origins]
-    telling = [word for word in words if word not in _PLAIN] or words or ["copy"]
+    telling = [word for word in words if word not in _PLAIN] or words
+    telling = telling or [f"write_{stage.stores[0].buffer.name}"]
     stem = "_".join(dict.fromkeys(telling[:1] + telling[1:][-2:]))
     return "attention" if find(Mix, stage.values) else stem
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from warpwright.analysis.dtypes import itemsize
@@ -41,6 +42,26 @@ def _convolution(
     if bias is None:
         return result
     return mapped(ops.add, result, reshaped(bias, [*bias.shape, *[ONE] * window.rank]))
+
+
+@lowers("pooled_filters")
+def _pooled_filters(
+    b: Builder, weight: Tensor, window: Sequence[int], *rule: Sequence[int]
+) -> Tensor:
+    """The filters of a convolution whose results are averaged: see the rewrite that makes them."""
+    rank, zero = len(window), const(0, weight.dtype)
+
+    def term(at: list[Poly]) -> Expr:
+        place, margins = at[:2], []
+        for tap, j, gap, pace, start, step in zip(at[2:-rank], at[-rank:], *rule, strict=True):
+            reach = tap * pace + j * step + start
+            place.append(reach // gap)
+            margins.append(-(reach % gap))
+        return select(margins, padded(weight, place, zero, range(2, weight.rank)), zero)
+
+    terms = Tensor([*b.shape, *map(poly, window)], b.dtype, term)
+    sums = b.reduce("sum", terms, range(weight.rank, terms.rank), "pooled_filters")
+    return b.result(reshaped(mapped(lambda total: ops.div(total, prod(window)), sums), b.shape))
 
 
 def _depthwise(

@@ -13,6 +13,7 @@ REWRITES = Plugins[Rewrite](
     {
         "loops": "warpwright.synthesis.rewrites.loops:roll_loops",
         "sums": "warpwright.synthesis.rewrites.algebra:sum_before_multiplying",
+        "pooling": "warpwright.synthesis.rewrites.pooling:pool_filters",
         "association": "warpwright.synthesis.rewrites.algebra:reassociate",
     },
 )

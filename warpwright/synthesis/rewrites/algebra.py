@@ -1,6 +1,6 @@
 """Uses linearity to do less work in matrix products. Nothing depends on a tensor's values."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from warpwright.analysis.dtypes import is_float
 from warpwright.analysis.opgraph import (
@@ -10,11 +10,9 @@ from warpwright.analysis.opgraph import (
     OpGraph,
     Ref,
     Sym,
-    TensorType,
-    needed,
 )
 from warpwright.analysis.sizes import poly
-from warpwright.synthesis.rewrites import SYNTHETIC
+from warpwright.synthesis.rewrites.editor import Editor
 
 NOMINAL = 4096
 """The size that a symbol is taken to have when two orders of multiplication are compared."""
@@ -63,41 +61,31 @@ def _nominal(extent: Extent) -> int:
     return poly(extent).at(defaultdict(lambda: NOMINAL))
 
 
-class _Editor:
-    """Builds another way to compute one node."""
-
-    def __init__(self, graph: OpGraph, target: Node) -> None:
-        self._graph, self._target = graph, target
-        self._nodes, self._types = {node.name: node for node in graph.nodes}, graph.types()
-        self._roots = [*graph.outputs, *graph.mutations.values()]
-        self._uses = Counter([*self._roots, *(name for n in graph.nodes for name in n.reads)])
-        self._dtype = self._types[target.name].dtype
-
-    def shape(self, name: str) -> tuple[Extent, ...]:
-        return self._types[name].shape
+class _Editor(Editor):
+    """With the identities of products."""
 
     def producer(self, name: str) -> Node | None:
         """The node behind a value that nothing else needs, seen through reshapes that cancel."""
-        shape, node = self.shape(name), self._own(name)
+        shape, node = self.shape(name), self.own(name)
         while node and node.family in _RESHAPES:
             source = node.reads[0]
             if node.family == "expand" and self.shape(source) != self.shape(node.name):
                 return None
-            node = self._own(source)
+            node = self.own(source)
         return node if node and node.type and node.type.shape == shape else None
 
     def product(self, left: str, right: str) -> str:
         shape = (*self.shape(left)[:-1], self.shape(right)[-1])
         op = _PRODUCTS[len(shape) - 2]
-        return self._add(op, {"self": Ref(ref=left), "mat2": Ref(ref=right)}, shape)
+        return self.add(op, {"self": Ref(ref=left), "mat2": Ref(ref=right)}, shape)
 
     def divided(self, name: str, count: Extent) -> str:
         other = count if isinstance(count, int) else Sym(sym=count)
-        return self._add("div.Tensor", {"self": Ref(ref=name), "other": other}, self.shape(name))
+        return self.add("div.Tensor", {"self": Ref(ref=name), "other": other}, self.shape(name))
 
     def pushed(self, name: str, axis: int) -> str | None:
         """The sum along an axis counted from the end, if it can be taken before a product."""
-        if (node := self._own(name)) is None or self._types[name].dtype != self._dtype:
+        if (node := self.own(name)) is None or self._types[name].dtype != self._dtype:
             return None
         shape, reads = self.shape(name), node.reads
         if node.family in ("mm", "bmm", "addmm") and axis >= -2:
@@ -116,7 +104,7 @@ class _Editor:
             )
         if node.family in ("view", "_unsafe_view") and self.shape(reads[0])[axis:] == shape[axis:]:
             inner = self.pushed(reads[0], axis)
-            return inner and self._viewed(inner, _with_one(shape, axis))
+            return inner and self.viewed(inner, _with_one(shape, axis))
         if node.op not in ("add.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor"):
             return None
         other = node.args["other"]
@@ -131,40 +119,21 @@ class _Editor:
             )
         if isinstance(other, Ref) and ((1,) * len(shape) + self.shape(other.ref))[axis] != 1:
             return None
-        return self._add(node.op, {"self": Ref(ref=inner), "other": other}, self.shape(inner))
-
-    def replaced_by(self, name: str) -> OpGraph:
-        target = self._target
-        view = self._nodes.pop(self._viewed(name, self.shape(target.name)))
-        self._nodes[target.name] = view.model_copy(update={"name": target.name})
-        return self._graph.model_copy(update={"nodes": needed(self._nodes.values(), self._roots)})
-
-    def _own(self, name: str) -> Node | None:
-        return self._nodes.get(name) if self._uses[name] == 1 else None
-
-    def _add(self, op: str, args: dict[str, Argument], shape: tuple[Extent, ...]) -> str:
-        mark = "" if op in _PRODUCTS else SYNTHETIC
-        name = f"{mark}{self._target.name}/{len(self._nodes)}"
-        self._types[name] = TensorType(shape=shape, dtype=self._dtype)
-        self._nodes[name] = Node(name=name, op=op, args=args, type=self._types[name])
-        return name
-
-    def _viewed(self, name: str, shape: tuple[Extent, ...]) -> str:
-        return self._add("view.default", {"self": Ref(ref=name)}, shape)
+        return self.add(node.op, {"self": Ref(ref=inner), "other": other}, self.shape(inner))
 
     def _summed(self, name: str, axis: int) -> str:
         args: dict[str, Argument] = {"self": Ref(ref=name), "dim": (axis,), "keepdim": True}
-        return self._add("sum.dim_IntList", args, _with_one(self.shape(name), axis))
+        return self.add("sum.dim_IntList", args, _with_one(self.shape(name), axis))
 
     def _spread(self, name: str, shape: tuple[Extent, ...], axis: int) -> str:
         """The sum along an axis of a value that is broadcast to `shape`."""
         wide = list((1,) * (len(shape) - len(self.shape(name))) + self.shape(name))
         wide[axis] = shape[axis]
-        return self._summed(self._add("expand.default", {"self": Ref(ref=name)}, tuple(wide)), axis)
+        return self._summed(self.add("expand.default", {"self": Ref(ref=name)}, tuple(wide)), axis)
 
     def _joined(self, op: str, left: str, right: str) -> str:
         args: dict[str, Argument] = {"self": Ref(ref=left), "other": Ref(ref=right), "alpha": 1}
-        return self._add(op, args, self.shape(left))
+        return self.add(op, args, self.shape(left))
 
 
 def _with_one(shape: tuple[Extent, ...], axis: int) -> tuple[Extent, ...]:
