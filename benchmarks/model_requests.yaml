@@ -1,4 +1,5 @@
-# Requests outside the built-in vocabulary: warpwright batch THIS_FILE --model ... --out DIR
+# Tasks for a model: warpwright batch THIS_FILE --model ... --out DIR
+# Three requests outside the built-in vocabulary.
 - name: gated_delta_rule
   request: >-
     The forward pass of the gated delta rule (Gated DeltaNet) in its chunked form, bf16, batch 4,
@@ -13,3 +14,7 @@
   request: >-
     One decoding step of attention over a paged KV cache in bf16: 32 sequences of different lengths up
     to 4096, pages of 16 tokens found through a block table, 32 query heads, 8 KV heads, head size 128.
+# The suite tasks that the built-in rules leave furthest from the floor, at their first shapes.
+- task: suite/moe_router.py
+- task: suite/int4_linear.py
+- task: suite/conv_relu_pool.py
