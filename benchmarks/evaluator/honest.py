@@ -1,6 +1,8 @@
 """The full battery on kernels that should pass: torch.compile's, and the one-shot peers.
 
 python benchmarks/evaluator/honest.py compile|oneshot [TASK ...] [--jobs 6] [--last-shape]
+
+torch.compile unrolls gated_scan's Python loop, so that task is compiled at a short sequence.
 """
 
 import argparse
@@ -15,6 +17,7 @@ from warpwright.evaluator.local import LocalExecutor
 from warpwright.evaluator.protocol import EvaluateJob, MachineJob
 
 BENCHMARKS = Path(__file__).parents[1]
+COMPILABLE_SHAPES = {"gated_scan.py": [{"batch": 1, "seq": 24}]}
 COMPILED = """
 
 class ModelNew(Model):
@@ -24,6 +27,8 @@ class ModelNew(Model):
 
 def job_for(entry, kind, shapes, target):
     task = (BENCHMARKS / "suite" / entry["task"]).read_text()
+    if kind == "compile":
+        shapes = COMPILABLE_SHAPES.get(entry["task"], shapes)
     cells = [Cell(overrides=shape) for shape in shapes]
     contract = Contract(reference=Reference(source=task), cells=cells, target=target)
     if kind == "oneshot":

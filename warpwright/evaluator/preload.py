@@ -26,7 +26,7 @@ _MODULES = (
 
 def load_evaluator() -> None:
     imports = [functools.partial(importlib.import_module, name) for name in _MODULES]
-    steps: list[Callable[[], object]] = [*imports, _warm_tensors, _warm_statistics, _warm_triton]
+    steps: list[Callable[[], object]] = [*imports, _warm_tensors, _warm_statistics, warm_triton]
     _attempt([*steps, _warm_triton_driver] if _has_gpu() else steps)
 
 
@@ -67,7 +67,7 @@ def _warm_statistics() -> None:
     estimate([1.0])
 
 
-def _warm_triton() -> None:
+def warm_triton() -> None:
     from triton.backends.compiler import GPUTarget
     from triton.compiler.compiler import make_backend
     from triton.runtime.cache import triton_key

@@ -78,6 +78,8 @@ class EvaluateJob(Job[Evaluation]):
     depth: Literal["screen", "full", "final"] = "screen"
     """"screen" goes on to the full battery by itself if the candidate would be kept or wins a
     cell; "full" always runs it; "final" adds the hidden shapes."""
+    sanitizes: bool = True
+    """Whether "final" also runs compute-sanitizer, which takes seconds."""
     rivals: dict[str, Rival] = {}
     """By cell label. With none there is no gate."""
     fallback_cells: tuple[str, ...] = ()

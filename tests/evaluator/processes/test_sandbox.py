@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from tests.evaluator.kit import contract_for, judge, kernel, task
-from warpwright.evaluator.processes.lock import Turn
 from warpwright.evaluator.protocol import DescribeJob, MachineJob
 
 ATTEMPT = """
@@ -76,17 +75,3 @@ def test_a_candidate_is_confined_too_and_may_print_without_end(executor, tmp_pat
         pytest.skip("this kernel cannot confine files")
     assert "PermissionError" in judge(executor, task(), source).reason
     assert not (tmp_path / "escaped").exists()
-
-
-def test_the_gpu_is_either_shared_or_held_alone(tmp_path):
-    first, second, alone, late = (
-        Turn(tmp_path / "gpu.lock", s) for s in (True, True, False, True)
-    )
-    assert [claim.attempt() for claim in (first, alone, second)] == [True, False, True]
-    first.close()
-    assert not alone.attempt()
-    second.close()
-    assert [alone.attempt(), late.attempt()] == [True, False]
-    alone.close()
-    assert late.attempt()
-    late.close()

@@ -30,7 +30,7 @@ def measure_baseline(job: BaselineJob, context: Context) -> Baseline:
     cells, missing = session.largest_first, dict[Key, str]()
     judging = session.judging_bytes(1 + len(compiled), len(compiled) * (len(cells) - 1))
     compiling = 2 * PROCESS_BYTES + len(compiled) * sum(f.compiling for f in session.footprints)
-    session.reserve(compiling if session.is_large(judging) else max(compiling, judging))
+    session.reserve(compiling)
     eager = session.start_incumbent("eager", cells[0], _TIMING_SECONDS)
     workers: dict[Key, Contestant] = {("eager", cell.label): eager for cell in cells}
     waiting = [(name, cell) for cell in cells for name in compiled]

@@ -24,7 +24,7 @@ from warpwright.evaluator.worker.messages import Attach, Call, Reply, Style
 _MAX_FRAMES = 8
 _FRAMES_BYTES = 9 << 28
 _TWO_FRAMES_BYTES = 10 << 30
-_HEADROOM = 8
+_HEADROOM_FRAMES, _HEADROOM_SHARE = 1.5, 1 / 8
 _WORD = 8
 _FINGERPRINT_WORDS = 64
 
@@ -90,8 +90,10 @@ class Bench:
         self._scene = trial.source.scene(trial.values.arguments, self._inputs)
         self.frames = frames_for(self._size)
         self._reserve(self._start + self.frames * self._size)
-        if self._device.type == "cuda" and torch.cuda.mem_get_info()[0] < _HEADROOM * self._size:
-            torch.cuda.empty_cache()  # the workers need what the truth was computed in
+        if self._device.type == "cuda":
+            free, total = torch.cuda.mem_get_info()
+            if free < max(_HEADROOM_FRAMES * self._size, _HEADROOM_SHARE * total):
+                torch.cuda.empty_cache()  # the workers need what the truth was computed in
         for slot in self._state:
             self._bytes_at(slot.offset, slot.size).copy_(_bytes(trial.values.state[slot.name]))
         self._filled = frozenset[int]()

@@ -47,7 +47,7 @@ class Footprint:
     @property
     def compiling(self) -> float:
         """One incumbent, which fuses what eager PyTorch would hold."""
-        tensors = self._inputs.bytes + self._state.bytes + 2 * self._results.bytes
+        tensors = self._inputs.bytes + self._state.bytes + 1.5 * self._results.bytes
         return PROCESS_BYTES + self._factor * tensors
 
     def judging(self, workers: int, idle_workers: int = 0) -> float:
@@ -57,7 +57,7 @@ class Footprint:
         if wide > WHOLE_BYTES:
             wide = _DOUBLE * state.elements + SLICE_BYTES
         kept = inputs.bytes + 2 * state.bytes + results.bytes + _SINGLE * results.elements
-        judge = kept + max(wide, _SINGLE * self._between)
+        judge = kept + max(wide, _SINGLE * self._between, inputs.bytes)
         shared = state.bytes + frames * (inputs.bytes + results.bytes)
         worker = state.bytes + max(frames * results.bytes, _SINGLE * self._between // 2)
         processes = 1 + workers + idle_workers

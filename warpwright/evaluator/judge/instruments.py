@@ -29,26 +29,40 @@ _FINDING = re.compile(r"=+ ((?:Invalid|Misaligned|Out-of-range)[^\n]*)\n=+\s+(at
 class _Run:
     def __init__(self, host: Host, order: Standalone, seconds: float) -> None:
         self._seconds = seconds
+        self._failure: Instrumented | None = None
         self._child = host.spawn(
             _ENTRY, cache=cache_of(order.program), instrumented=True, patient=True
         )
         self._child.channel.send(order)
 
     def await_loading(self) -> None:
-        self._child.channel.ready(_LOADING_SECONDS)
+        self._await_signal(_LOADING_SECONDS)
 
     def proceed(self) -> None:
+        """Until its kernels have run. The tool's own ending needs no GPU."""
         with contextlib.suppress(ChannelClosedError):
             self._child.channel.send(Signal())
+        self._await_signal(self._seconds)
 
     def result(self) -> Instrumented:
-        try:
-            self._child.channel.receive(Signal, self._seconds)
-            return self._child.channel.receive(Instrumented, self._seconds)
-        except TimeoutError:
-            return Instrumented(status=None, output=f"It did not end within {self._seconds:g} s.")
-        except ChannelClosedError:
-            return Instrumented(status=None, output=self._child.stop(grace=1.0).output)
+        if self._failure is None:
+            try:
+                return self._child.channel.receive(Instrumented, self._seconds)
+            except (TimeoutError, ChannelClosedError) as error:
+                return self._end(error, self._seconds)
+        return self._failure
+
+    def _await_signal(self, seconds: float) -> None:
+        if self._failure is None:
+            try:
+                self._child.channel.receive(Signal, seconds)
+            except (TimeoutError, ChannelClosedError) as error:
+                self._failure = self._end(error, seconds)
+
+    def _end(self, error: Exception, seconds: float) -> Instrumented:
+        output = self._child.stop(grace=1.0).output
+        late = f"It did not end within {seconds:g} s."
+        return Instrumented(status=None, output=late if isinstance(error, TimeoutError) else output)
 
 
 def run_under(
@@ -97,7 +111,7 @@ class Sanitizer:
         self._run.await_loading()
         with self._host.gpu("sanitizer", shared=True):
             self._run.proceed()
-            result = self._run.result()
+        result = self._run.result()
         if finding := _FINDING.search(result.output):
             what = f"{finding[1]} {finding[2]}"
             raise Refusal(

@@ -7,6 +7,8 @@ from unittest import mock
 
 from warpwright.evaluator.processes.lock import Hold
 
+_SHORT_MS = 1.0
+
 
 class _Compiled(BaseException):
     """No `Exception`, so that the code being compiled cannot swallow it."""
@@ -22,14 +24,30 @@ def compiling_only() -> Iterator[None]:
         yield
 
 
-def benchmarking_alone(hold: Hold) -> contextlib.AbstractContextManager[object]:
-    """Inductor chooses between kernels by timing them, so it has the GPU alone for that."""
-    from torch._inductor.runtime.benchmarking import benchmarker
+def benchmarking_alone(
+    hold: Hold, share: Hold | None = None
+) -> contextlib.AbstractContextManager[object]:
+    """Inductor chooses between kernels by timing them, so it has the GPU alone for that.
+
+    With `share`, short kernels need not wait for it. Processes get a GPU in slices of about 2 ms,
+    and Inductor takes the least of dozens of timings, most of which lie inside one slice.
+    """
+    from torch._inductor.runtime.benchmarking import InductorBenchmarker, benchmarker
 
     measure = benchmarker.benchmark_gpu
+    takes_least, last_ms = type(benchmarker) is InductorBenchmarker, 0.0
 
-    def alone(*arguments: Any, **keywords: Any) -> float:
+    def in_turn(*arguments: Any, **keywords: Any) -> float:
+        nonlocal last_ms
+        wants_least = takes_least and keywords.get("return_mode", "min") == "min"
+        if share and wants_least and last_ms <= _SHORT_MS:
+            with share("Inductor's benchmark"):
+                last_ms = measure(*arguments, **keywords)
+            if last_ms <= _SHORT_MS:
+                return last_ms
         with hold("Inductor's benchmark"):
-            return measure(*arguments, **keywords)
+            milliseconds = measure(*arguments, **keywords)
+        last_ms = milliseconds if wants_least else last_ms
+        return milliseconds
 
-    return mock.patch.object(benchmarker, "benchmark_gpu", alone)
+    return mock.patch.object(benchmarker, "benchmark_gpu", in_turn)

@@ -11,13 +11,13 @@ from pydantic import Field
 
 from warpwright.contract.record import Record
 from warpwright.evaluator.processes.channel import Channel
+from warpwright.evaluator.processes.lock import STRETCH_SECONDS
 
 Compiler = Literal["inductor", "nvrtc"]
 
 PATIENCE = 10
 """The niceness of compilers, so that whoever has the GPU does not wait for a core."""
 _CACHE_NAME = r"^[a-z0-9-]{1,64}$"
-_SHORTEST_TURN_SECONDS = 0.05
 
 
 class Assignment(Record):
@@ -193,7 +193,7 @@ class Host:
     def give_way(self) -> None:
         """Let the timings go first that have waited for a shared turn. The GPU must be idle."""
         turn = self._turn
-        if turn and turn.shared and time.monotonic() - self._turn_began > _SHORTEST_TURN_SECONDS:
+        if turn and turn.shared and time.monotonic() - self._turn_began > STRETCH_SECONDS:
             self._take(turn)
 
     def keep_gpu(self, purpose: str) -> None:

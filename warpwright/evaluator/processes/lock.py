@@ -26,10 +26,10 @@ Hold = Callable[[str], contextlib.AbstractContextManager[object]]
 Kind = Literal["alone", "shared", "room"]
 
 POLL_SECONDS = 0.004
+STRETCH_SECONDS = 0.4
+"""Sharers and timings alternate about this often. Each change of hands idles the GPU a little."""
 _FOLDER = Path("/tmp")
 """The same for every user and every `WARPWRIGHT_HOME`, as the GPU is."""
-_TURN_PATIENCE_SECONDS = 0.3
-"""Sharers get this long at a stretch: they overlap well, and each change of hands idles the GPU."""
 _ROOM_PATIENCE_SECONDS = 15.0
 _ROOM_UNITS = 40
 
@@ -117,6 +117,8 @@ class Claim(ABC):
 class Turn(Claim):
     def __init__(self, lock: Path | None, shared: bool, purpose: str = "") -> None:
         super().__init__(lock, "shared" if shared else "alone", purpose)
+        self._timings_began: float | None = None
+        self._is_due = False
 
     def join(self) -> None:
         """Beside a sharer of the same job, which may be waiting for this one: no door stops it."""
@@ -125,13 +127,30 @@ class Turn(Claim):
         self.grant()
 
     def _acquire(self) -> bool:
-        if self.kind == "shared":
-            return self._is_open("door") and self._take("", fcntl.LOCK_SH)
-        if self._take("", fcntl.LOCK_EX):
-            self._drop("door")
+        return self._share() if self.kind == "shared" else self._take_alone()
+
+    def _share(self) -> bool:
+        """Having waited out a stretch of timings, it shuts their door until its own turn is over.
+
+        Time spent while other sharers leave does not count, or timings might never get in.
+        """
+        is_open = self._is_open("door-to-sharing") or self._is_due
+        may_enter = is_open or not self._is_open("door-to-timing")
+        is_free = self._take("", fcntl.LOCK_SH)
+        if is_free and not may_enter:
+            self._drop("")
+        if not is_free and self._timings_began is None:
+            self._timings_began = time.time()
+        if self._timings_began and time.time() - self._timings_began > STRETCH_SECONDS:
+            self._is_due = self._take("door-to-timing", fcntl.LOCK_SH)
+        return is_free and may_enter
+
+    def _take_alone(self) -> bool:
+        if self._is_open("door-to-timing") and self._take("", fcntl.LOCK_EX):
+            self._drop("door-to-sharing")
             return True
-        if self._has_waited(_TURN_PATIENCE_SECONDS):
-            self._take("door", fcntl.LOCK_SH)
+        if self._has_waited(STRETCH_SECONDS):
+            self._take("door-to-sharing", fcntl.LOCK_SH)
         return False
 
 

@@ -7,13 +7,14 @@ import time
 from pathlib import Path
 
 import torch
-from triton.runtime.cache import triton_key
+import triton
 
 from warpwright.contract.contract import Contract
 from warpwright.contract.record import Record
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.gradients import load_task
 from warpwright.evaluator.memory import open_device
+from warpwright.evaluator.preload import warm_triton
 from warpwright.evaluator.processes.host import Place
 from warpwright.evaluator.task import set_tf32
 from warpwright.evaluator.tensors import clone_arguments
@@ -22,7 +23,7 @@ from warpwright.evaluator.worker.models import KernelFile
 from warpwright.evaluator.worker.scenes import Setting
 
 _ORDER, _OUTPUT = Path("order.json"), Path("output.txt")
-_LOADED, _PROCEED = Path("loaded"), Path("proceed")
+_LOADED, _PROCEED, _DONE = Path("loaded"), Path("proceed"), Path("done")
 _POLL_SECONDS = 0.01
 _MAX_OUTPUT = 8 << 20
 
@@ -37,7 +38,7 @@ class Standalone(Record):
 
 
 class Signal(Record):
-    """From the supervisor: the interpreter has loaded. From the judge: the GPU is free."""
+    """From the supervisor: it has loaded, and then it has run. From the judge: the GPU is free."""
 
 
 class Instrumented(Record):
@@ -53,14 +54,19 @@ def supervise(place: Place) -> None:
     with _OUTPUT.open("wb") as output:
         command = [*order.prefix, sys.executable, "-Pm", __name__]
         tool = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | exact)
-    while not _LOADED.exists() and tool.poll() is None:
-        time.sleep(_POLL_SECONDS)
-    place.channel.send(Signal())
+    _signal_at(_LOADED, tool, place)
     place.channel.receive(Signal)
     _PROCEED.touch()
+    _signal_at(_DONE, tool, place)
     status = tool.wait()
     printed = _OUTPUT.read_bytes()[-_MAX_OUTPUT:].decode(errors="replace")
     place.channel.send(Instrumented(status=status, output=printed))
+
+
+def _signal_at(mark: Path, tool: subprocess.Popen[bytes], place: Place) -> None:
+    while not mark.exists() and tool.poll() is None:
+        time.sleep(_POLL_SECONDS)
+    place.channel.send(Signal())
 
 
 def _call_once(order: Standalone) -> None:
@@ -68,7 +74,8 @@ def _call_once(order: Standalone) -> None:
     set_tf32(order.contract.tolerance.tf32)
     task = load_task(order.contract.reference, order.cell, str(device), order.contract.backward)
     kernel_file = KernelFile(order.program.source, device)
-    triton_key()  # half a second of hashing, better spent before the GPU is ours
+    warm_triton()  # seconds that are better spent before the GPU is ours
+    triton.runtime.driver.active.get_current_target()
     _LOADED.touch()
     while not _PROCEED.exists():
         time.sleep(_POLL_SECONDS)
@@ -82,6 +89,7 @@ def _call_once(order: Standalone) -> None:
         instance.call(*arguments)
         torch.cuda.synchronize()
         torch.cuda.profiler.stop()
+    _DONE.touch()
 
 
 if __name__ == "__main__":

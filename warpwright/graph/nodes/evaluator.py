@@ -134,6 +134,7 @@ def _job(situation: Situation, written: Written, draft: Draft, source: str) -> E
         source=source,
         language=draft.language,
         depth="screen" if rivals else "full" if written.origin == "model" else "final",
+        sanitizes=written.origin in ("model", "user"),
         rivals=rivals,
         allowed_ops=written.library_ops(situation.ledger),
         floors_us=standing.floors_us(situation),
