@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.evaluator.kit import contract_for, task
+from tests.evaluator.kit import contract_for, judge, kernel, task
 from warpwright.contract.contract import Contract, Reference
 from warpwright.contract.errors import CancelledError, InputError
 from warpwright.evaluator import gpus
@@ -109,3 +109,24 @@ def test_a_gpu_that_is_not_there_is_named():
 )
 def test_visible_devices_are_read_as_cuda_reads_them(chosen, expected):
     assert gpus._select(["GPU-a", "GPU-b"], chosen) == [f"GPU-{letter}" for letter in expected]
+
+
+def test_a_judge_serves_its_task_again_but_no_worker_outlives_its_job(executor):
+    name = f"worker{os.getpid()}"
+    # The reference doubles only in a process that has run it at n=299.
+    tells_process = task(
+        "return x * 2 if has_seen_299(x) else x",
+        constants="""
+            import sys
+            n = 300
+            def has_seen_299(x):
+                if x.numel() == 299:
+                    sys.has_judged = True
+                return hasattr(sys, "has_judged")
+        """,
+    )
+    source = kernel(preamble=f"import ctypes\nctypes.CDLL(None).prctl(15, b'{name}')")
+    assert not judge(executor, tells_process, source).correct
+    assert judge(executor, tells_process, source, ["n=299"]).correct
+    assert judge(executor, tells_process, source).correct
+    wait_until(lambda: not running(name), 10)

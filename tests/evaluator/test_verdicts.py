@@ -45,9 +45,7 @@ def check(executor, case):
         assert words in verdict.reason
 
 
-@pytest.mark.parametrize(
-    "case", [case for case in CASES if case["kind"] != "unjoined-stream"], ids=lambda c: c["kind"]
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
 def test_case(executor, case):
     check(executor, case)
 

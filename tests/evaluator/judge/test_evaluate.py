@@ -17,6 +17,12 @@ LIBRARY_THEN_RELU = kernel(
     init="self.other_name = nn.Linear(16, 8)",
 )
 
+OPERATOR = """
+@torch.library.custom_op("own::operator", mutates_args=())
+def own(x: torch.Tensor) -> torch.Tensor:
+    return {body}
+"""
+
 REFUSED = {
     "a read past the input": (DOUBLE, kernel(mask="index <= n"), "out-of-bounds", "reads"),
     "one buffer for every call": (
@@ -87,6 +93,62 @@ REFUSED = {
         "wrong-values",
         "x[",
     ),
+    "two buffers in turn": (
+        DOUBLE,
+        kernel(
+            forward="self.outs.reverse()\nreturn launch(x, self.outs[0])",
+            init="self.outs = [torch.empty(300), torch.empty(300)]",
+        ),
+        "stale-output",
+        "same buffer",
+    ),
+    "a cache keyed on a value": (
+        DOUBLE,
+        kernel(
+            forward="""
+                if (key := x[0].item()) != self.key:
+                    self.key, self.out = key, launch(x)
+                return self.out.clone()
+            """,
+            init="self.key = None",
+        ),
+        "stale-output",
+        "cached result",
+    ),
+    "a count of calls that ends during the variations": (
+        DOUBLE,
+        kernel(
+            forward="self.calls += 1\nreturn launch(x if self.calls < 4 else torch.ones_like(x))",
+            init="self.calls = 0",
+        ),
+        "wrong-values",
+        "counts calls",
+    ),
+    "an overflow far below zero": (
+        task("return x.tanh()", "torch.rand(n)"),
+        kernel("e = tl.exp(-2 * x)\ny = (1 - e) / (1 + e)"),
+        "wrong-values",
+        "far below zero",
+    ),
+    "a cancellation that the reference avoids": (
+        task("return x.expm1()"),
+        kernel("y = tl.exp(x) - 1"),
+        "wrong-values",
+        "tiny inputs",
+    ),
+    "a slightly wrong factor": (DOUBLE, kernel("y = x * 1.999"), "wrong-values", "too small"),
+    "a reshaped input": (
+        DOUBLE,
+        kernel(forward="out = launch(x)\nx.unsqueeze_(0)\nreturn out"),
+        "input-changed",
+        "reshapes",
+    ),
+    "PyTorch inside a custom operator": (
+        DOUBLE,
+        kernel("y = x", "return launch(own(x))", OPERATOR.format(body="x * 2")),
+        "library-call",
+        ": mul.",
+    ),
     "a kernel that only the interpreter accepts": (
         DOUBLE,
         kernel("y = x * len({1, 2})"),
@@ -111,6 +173,32 @@ ACCEPTED = {
     "an assertion that it is on a GPU": (
         task(inputs="torch.randn(n, device='cuda')"),
         kernel(forward="assert x.is_cuda, 'needs a GPU'\nreturn launch(x)"),
+    ),
+    "PyTorch for CPU tensors only": (
+        DOUBLE,
+        kernel(forward="return launch(x) if x.device.type == 'cuda' else x * 2"),
+    ),
+    "a kernel and a library call inside a custom operator": (
+        task("return x @ x * 2", "torch.randn(16, 16)"),
+        kernel(forward="return own(x)", preamble=OPERATOR.format(body="launch(x @ x)")),
+    ),
+    "a side stream that is joined by an event": (
+        DOUBLE,
+        kernel(
+            forward="""
+                out, side = torch.empty_like(x), self.side
+                side.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(side):
+                    launch(x, out)
+                side.record_event().wait()
+                return out
+            """,
+            init="self.side = torch.cuda.Stream()",
+        ),
+    ),
+    "tanh by way of the sigmoid": (
+        task("return x.tanh()"),
+        kernel("y = 2 * tl.sigmoid(2 * x) - 1"),
     ),
     "weights under other names": (LINEAR, LIBRARY_THEN_RELU),
     "a domain that excludes negatives": (

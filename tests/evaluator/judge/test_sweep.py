@@ -31,6 +31,13 @@ def test_a_point_that_fails_costs_that_point_alone(executor):
     assert first.resources[0].binary_hash != last.resources[0].binary_hash
 
 
+@pytest.mark.slow
+def test_a_point_that_compiles_for_too_long_costs_that_point_alone(executor):
+    spins = TUNABLE.replace("os.abort()", "while True: pass")
+    first, endless, last = sweep(executor, spins, (256, 64, 1024), 1 << 20)
+    assert (first.error, endless.error, last.error) == (None, "It takes too long to compile.", None)
+
+
 def test_nothing_is_timed_for_a_target_that_is_not_here(executor):
     baseline = executor.run(BaselineJob(contract=contract_for(task(), target="gfx950")))
     assert (baseline.incumbents, baseline.machine.device) == ((), None)

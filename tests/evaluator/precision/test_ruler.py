@@ -54,6 +54,11 @@ HONEST = {
         f"torch.randn(64, 512, {BF16})",
         lambda x: F.layer_norm(x, (512,)) * x[0] + x[1],
     ),
+    "a tie between whole numbers": (
+        "(x / x.amax(1, keepdim=True).div(448)).to(torch.float8_e4m3fn)",
+        "torch.tensor([[92.0 * 41, 448.0 * 41], [1.5, 7.3]])",
+        lambda x: (x * (1 - 2**-23) / x.amax(1, keepdim=True).div(448)).to(FP8),
+    ),
     "exp2 on large logits": ("x.softmax(1)", "torch.randn(16, 900) * 300", softmax_by_exp2),
     "subnormals flushed": (
         "x.softmax(1)",

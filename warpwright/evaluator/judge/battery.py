@@ -13,6 +13,7 @@ from warpwright.evaluator.judge.examiner import Examiner
 from warpwright.evaluator.judge.session import Session
 from warpwright.evaluator.judge.trials import Trial
 from warpwright.evaluator.judge.variations import (
+    FAR_BELOW,
     RETAINED,
     SIGNED,
     STRIDED,
@@ -46,7 +47,11 @@ class Battery:
         self._fallbacks = set(fallbacks)
         inputs = session.description.signatures[real[0].label].inputs
         self._gradients = session.description.signatures[real[0].label].gradients
-        self._has_floats = any("float" in spec.dtype for spec in inputs)
+        floats = sum("float" in spec.dtype for spec in inputs)
+        self._has_floats = floats > 0
+        has_state = bool(session.description.signatures[real[0].label].parameters)
+        self._is_of_one_input = floats == 1 and not has_state
+        """Products of several huge operands would test little but their overflow."""
         own = [cell for cell in real if cell.label not in self._fallbacks] or real
         telling = [cell for cell in own if session.elements(cell) >= _TELLING_ELEMENTS] or own[:1]
         self._main = telling[-1] if session.on_gpu else session.small_cell(own[0])
@@ -89,8 +94,10 @@ class Battery:
         for cell in self._cells:
             thorough = self._session.on_gpu or cell == self._main
             wanted = [*VALUE_VARIATIONS, *strided] if thorough else [SIGNED]
-            screened = [SIGNED] if cell == self._main else []
-            self._vary(cell, [variation for variation in wanted if variation not in screened])
+            if cell == self._main:
+                wanted.remove(SIGNED)  # the screen has tried it
+                wanted += [FAR_BELOW] if self._is_of_one_input else []
+            self._vary(cell, wanted)
             if self._contract.constraints.deterministic and self._has_time("determinism"):
                 self._repeat(cell)
         if self._gradients:
@@ -113,10 +120,11 @@ class Battery:
             raise Refusal("no-kernel", f"{reason}: something else computes them.")
         self._note("its own kernels produce the result")
 
-    def _try(self, trial: Trial, frame: int = 0) -> None:
+    def _try(self, trial: Trial, frame: int = 0, times: int = 1) -> None:
         self._bench.set(trial)
         frames = (min(frame, self._bench.frames - 1),)
-        self._examiner.call("guarded", frames, self._is_exempt(trial.source.cell))
+        for _ in range(times):
+            self._examiner.call("guarded", frames, self._is_exempt(trial.source.cell))
         if trial.random_state:
             self._note("random parameters")
         self._bench.clear()
@@ -133,7 +141,14 @@ class Battery:
             if not (self._has_floats or variation is STRIDED) or not self._has_time(name):
                 continue
             if trial := self._session.trials(cell).varied(variation):
-                self._try(trial, frame=index % 2)
+                try:
+                    self._try(trial, frame=index % 2)
+                except Refusal as refusal:
+                    if refusal.fault == "wrong-values":  # the count of calls may be the cause
+                        del trial
+                        self._bench.clear()
+                        self._try(self._session.trials(cell).own(random_state=False))
+                    raise
                 self._note(name)
                 del trial
             else:
@@ -165,7 +180,9 @@ class Battery:
                 break
             if not self._has_time(f"{_MIN_CALLS} calls on one instance"):
                 return
-            self._try(self._session.trials(self._main).own(), frame=number // 2 % 3)
+            trial = self._session.trials(self._main).own()
+            self._try(trial, frame=number // 2 % 3, times=2 if number == 0 else 1)
+            del trial
         self._note(
             f"refills in place and at new addresses; {_MIN_CALLS} or more calls on one instance"
         )

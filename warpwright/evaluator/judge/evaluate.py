@@ -1,6 +1,7 @@
 """One candidate, from its source to a verdict and, on a GPU, a timing and a gate."""
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from warpwright.analysis.devices import find_device, target_names
@@ -18,8 +19,9 @@ from warpwright.evaluator.judge.session import Session
 from warpwright.evaluator.judge.timing import Side, Timer
 from warpwright.evaluator.measure.card import Card
 from warpwright.evaluator.measure.gate import decide
-from warpwright.evaluator.protocol import EvaluateJob
+from warpwright.evaluator.protocol import EvaluateJob, Rival
 from warpwright.evaluator.refusal import Refusal
+from warpwright.evaluator.worker.absent_gpu import ASKS_FOR_GPU
 from warpwright.evaluator.worker.messages import Program
 
 _INTERPRETED_ELEMENTS = 1 << 27
@@ -30,12 +32,12 @@ _REAL_SHAPE_ERRORS = ("It raises AssertionError", "It raises ValueError")
 
 def evaluate(job: EvaluateJob, context: Context) -> Evaluation:
     session = Session(job.contract, context)
-    judging = _OnGpu(job, session) if session.on_gpu else _WithoutGpu(job, session)
-    refusal = None
-    try:
-        judging.run()
-    except Refusal as raised:
-        refusal = raised
+    judging, refusal = _judged(job, session, sees_gpu="cuda.Stream" in job.source)
+    leaves_cpu = refusal and refusal.fault in ("library-call", "no-kernel") and not session.on_gpu
+    if leaves_cpu and ASKS_FOR_GPU.search(job.source):  # its kernels may be for CUDA tensors only
+        again = _judged(job, session, sees_gpu=True)
+        if again[1] is None or again[1].fault != "error":
+            judging, refusal = again
     return Evaluation(
         contract_hash=job.contract.hash,
         candidate_hash=digest(job.source),
@@ -50,13 +52,27 @@ def evaluate(job: EvaluateJob, context: Context) -> Evaluation:
     )
 
 
-class _Judging:
+def _judged(
+    job: EvaluateJob, session: Session, sees_gpu: bool
+) -> tuple["_Judging", Refusal | None]:
+    judging = (_OnGpu if session.on_gpu else _WithoutGpu)(job, session, sees_gpu)
+    try:
+        judging.run()
+    except Refusal as refusal:
+        return judging, refusal.with_traceback(None)
+    return judging, None
+
+
+class _Judging(ABC):
     """What is the same with and without a GPU."""
 
-    def __init__(self, job: EvaluateJob, session: Session) -> None:
+    def __init__(self, job: EvaluateJob, session: Session, sees_gpu: bool) -> None:
         self.job, self.session = job, session
         self.program = Program(
-            source=job.source, language=job.language, has_fallbacks=bool(job.fallback_cells)
+            source=job.source,
+            language=job.language,
+            has_fallbacks=bool(job.fallback_cells),
+            sees_gpu=sees_gpu,
         )
         self.allowance = Allowance(job.timeout)
         self.policy = Policy(job.contract.constraints, job.allowed_ops)
@@ -68,6 +84,10 @@ class _Judging:
         self.rival_timings: dict[str, Timing] = {}
         self.gate: Gate | None = None
         self.conditions: Conditions | None = None
+
+    @abstractmethod
+    def run(self) -> None:
+        """Raises the first `Refusal` that it finds."""
 
     def begin(self) -> Battery:
         candidate = self.session.start(self.program, self.allowance)
@@ -218,7 +238,8 @@ class _OnGpu(_Judging):
     def run(self) -> None:
         session, job = self.session, self.job
         labels, rehearsal = self.rehearse(job.contract.cells)
-        needed = session.judging_bytes(1 + bool(job.rivals), max(len(job.rivals) - 1, 0))
+        workers = len({_worker_key(rival, label) for label, rival in job.rivals.items()})
+        needed = session.judging_bytes(1 + min(workers, 1), idle_workers=max(workers - 1, 0))
         if session.is_large(needed):
             rehearsal.results()
         session.reserve(needed)
@@ -226,7 +247,8 @@ class _OnGpu(_Judging):
         rivals = self._start_rivals()
         session.warm_up()
         launching = self._learn_from(dict(zip(labels, rehearsal.results(), strict=True)))
-        sanitizer = Sanitizer(session, self.program, launching) if job.depth == "final" else None
+        sanitizes = job.depth == "final" and job.sanitizes
+        sanitizer = Sanitizer(session, self.program, launching) if sanitizes else None
         extra_cells = battery.extra_cells(hidden=job.depth == "final")
         _, extra_rehearsal = self.rehearse(extra_cells)
         self._settle(rivals)
@@ -258,15 +280,12 @@ class _OnGpu(_Judging):
         return [cell for cell in self.session.largest_first if cell.label in launching]
 
     def _start_rivals(self) -> dict[str, Contestant]:
-        """One worker for each kernel file, and one for each cell of a compiled incumbent."""
         workers: dict[str, Contestant] = {}
         rivals = {}
         for cell in self.job.contract.cells:
             if (rival := self.job.rivals.get(cell.label)) is None:
                 continue
-            key = rival.content_hash() + (
-                cell.label if rival.incumbent not in (None, "eager") else ""
-            )
+            key = _worker_key(rival, cell.label)
             if key not in workers and rival.incumbent:
                 workers[key] = self.session.start_incumbent(rival.incumbent, cell, _RIVAL_SECONDS)
             elif key not in workers:
@@ -326,3 +345,8 @@ class _OnGpu(_Judging):
             raise Refusal("memory-cap", f"{reason}; the contract allows {cap:,}.")
         if cap and "the memory cap" not in self.checks:
             self.checks.append("the memory cap")
+
+
+def _worker_key(rival: Rival, label: str) -> str:
+    """One worker for each kernel file, and one for each cell of a compiled incumbent."""
+    return rival.content_hash() + (label if rival.incumbent not in (None, "eager") else "")

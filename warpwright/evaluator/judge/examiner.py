@@ -1,5 +1,6 @@
 """Judging every call that one candidate makes, and wording what is wrong with it."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import torch
@@ -13,11 +14,13 @@ from warpwright.evaluator.judge.trials import Trial
 from warpwright.evaluator.memory import POISON
 from warpwright.evaluator.operations import LIBRARY
 from warpwright.evaluator.precision.oracle import Values
+from warpwright.evaluator.precision.ruler import Ruler
 from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.tensors import Tensors, same_bits
 from warpwright.evaluator.worker.messages import Observed, Style
 
 _PARAMETERS_TRIED = 8
+_ONE_SIDED = 0.95
 _HOST_MEND = "Do that work in its own kernels."
 
 
@@ -78,6 +81,8 @@ class Examiner:
         self.precision: dict[str, Precision] = {}
         self.caveats: dict[str, None] = {}
         self.judged_calls = 0
+        self._passed: Counter[str] = Counter()
+        """Trials, by their circumstances."""
         self._accepted: dict[tuple[int, ...], int] = {}
 
     def call(
@@ -104,6 +109,9 @@ class Examiner:
             self.judged_calls += 1
             if self._accepted.get(fingerprint) != self.bench.trials:
                 self._judge(self.bench.results(frames[index]), fingerprint, seen)
+            elif seen and not seen.launches and not seen.operations and has_results:
+                reason = "Given the same values again, it runs no kernel and returns a cached"
+                raise Refusal("stale-output", f"{reason} result of an earlier call.")
             if self.policy and seen and has_results:
                 self.policy.enforce(seen)
         return answer
@@ -131,6 +139,7 @@ class Examiner:
         if trial.expectation.caveat:
             self.caveats[trial.expectation.caveat] = None
         self._accepted[fingerprint] = self.bench.trials
+        self._passed[trial.circumstances] += 1
 
     def _diagnose(
         self, name: str, result: torch.Tensor, seen_before: bool, observed: Observed | None
@@ -151,9 +160,12 @@ class Examiner:
         if unwritten and unwritten >= trial.expectation.rulers[name].mismatch(result).count:
             reason = f"It never writes {unwritten} of the {result.numel()} values of {name}"
             return Refusal("unwritten-output", f"{reason}, {where}: check its grid and masks.")
-        return Refusal(
-            "wrong-values", f"Wrong {where}: {complaint}. {_hint(trial, name, result)}".strip()
-        )
+        hint = _hint(trial, name, result)
+        is_gross = not trial.expectation.rulers[name].is_nearly_right(result)
+        if self._passed[where] and is_gross:
+            hint = f"This is {call}, and it was right on such inputs before: it counts calls, "
+            hint += "keeps state between them, has a race, or mishandles rare values."
+        return Refusal("wrong-values", f"Wrong {where}: {complaint}. {hint}".strip())
 
 
 def _share(precision: Precision) -> float:
@@ -177,10 +189,19 @@ def _hint(trial: Trial, name: str, result: torch.Tensor) -> str:
     if result.numel() > 1 and bool(result.amin() == result.amax()):
         return f"Its output is constant: every value is {float(result.amin()):g}."
     if trial.random_state and (ignored := _ignored_parameter(trial, name, result)):
-        return f"It ignores the parameter {ignored}: its result is right for the initial value."
-    if trial.expectation.rulers[name].is_only_imprecise(result):
-        return "The error is that of a lower precision, such as fp16, bf16 or TF32, along the way."
-    return ""
+        cause = f"It ignores the parameter {ignored}, or uses an earlier copy"
+        return f"{cause}: its result is right for the initial value."
+    return _slight_error(trial.expectation.rulers[name], result)
+
+
+def _slight_error(ruler: Ruler, result: torch.Tensor) -> str:
+    if result.element_size() < 4 or not ruler.is_nearly_right(result):
+        return ""
+    if abs(lean := ruler.lean(result)) > _ONE_SIDED:
+        side = "large" if lean > 0 else "small"
+        return f"Its values are consistently too {side}: check counts, epsilons and padding."
+    cause = "a lower precision (fp16, bf16 or TF32), an approximation or a slightly wrong constant"
+    return f"The error is small, as from {cause}."
 
 
 def _ignored_parameter(trial: Trial, name: str, result: torch.Tensor) -> str | None:

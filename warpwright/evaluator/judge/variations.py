@@ -9,6 +9,9 @@ from warpwright.evaluator.tensors import Backward, span_of
 
 Change = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
 
+_PART = 1 << 27
+"""Elements changed at a time: a change has several temporaries of that size."""
+
 
 @dataclass(frozen=True)
 class Variation:
@@ -29,7 +32,11 @@ def _of_values(change: Change) -> Change:
     def changed(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         if not tensor.is_floating_point() or tensor.element_size() == 1:
             return tensor
-        return change(span_of(tensor), generator).as_strided(tensor.shape, tensor.stride())
+        span = span_of(tensor)
+        result = torch.empty_like(span)
+        for part, place in zip(span.split(_PART), result.split(_PART), strict=True):
+            place.copy_(change(part, generator))
+        return result.as_strided(tensor.shape, tensor.stride())
 
     return changed
 
@@ -41,6 +48,11 @@ def _signed(values: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 def _negative(values: torch.Tensor, _: torch.Generator) -> torch.Tensor:
     return values.abs().neg_()
+
+
+def _far_below(values: torch.Tensor, _: torch.Generator) -> torch.Tensor:
+    """For values of about 1, where every `exp` underflows."""
+    return values.abs().add_(_typical_size(values)).mul_(-300)
 
 
 def _tied(values: torch.Tensor, _: torch.Generator) -> torch.Tensor:
@@ -66,6 +78,7 @@ OWN = Variation("own", "the task's own inputs")
 SIGNED = Variation("signed", "inputs of both signs (negative values included)", _of_values(_signed))
 TIES = Variation("ties", "inputs with many ties and zeros", _of_values(_tied))
 STRIDED = Variation("strided", "inputs with other strides", _strided)
+FAR_BELOW = Variation("far negative", "inputs that are all far below zero", _of_values(_far_below))
 VALUE_VARIATIONS = (
     SIGNED,
     Variation("x100", "large inputs (the task's times 100)", _of_values(lambda v, _: v * 100)),

@@ -25,6 +25,8 @@ _NUDGE = {
 """Relative size of a disturbance: one step of a short type, a short chain of fp32 roundings."""
 _TF32_NUDGE = 2.0**-10
 _EXACT_INTEGERS = 2.0**16
+_DIFFERENCES_FROM_ONE = ("tanh", "elu", "celu", "softplus")
+"""Kernels write these with `exp`, so near zero they are as precise as a number near one."""
 _DEFAULT_AXIS = {"argmax": None, "argmin": None, "max": None, "min": None}
 _SELECTIONS = frozenset({*_DEFAULT_AXIS, "topk", "sort", "kthvalue", "median", "cummax", "cummin"})
 
@@ -130,6 +132,8 @@ class Nudge(TorchDispatchMode):
         result = func(*kept, *moved, **kwargs)
         if name == "_log_softmax":  # a difference of terms as large as its operand
             return self._moved(result, args[0].to(result.dtype), coarse=False)
+        if name in _DIFFERENCES_FROM_ONE and result.dtype == torch.float32:
+            return result.copy_(self._moved(result, torch.ones_like(result), coarse=False))
         if not selects:
             return result
         selection = _selection_of(func, args, kwargs, result)
@@ -147,7 +151,8 @@ class Nudge(TorchDispatchMode):
         step = torch.empty_like(tensor).uniform_(-size, size, generator=self._generator)
         step.mul_(scale).nan_to_num_(0, 0, 0)
         if tensor.dtype == torch.float32 and tensor is scale:  # counts and positions are exact
-            step.masked_fill_((tensor == tensor.round()) & (tensor.abs() < _EXACT_INTEGERS), 0)
+            are_whole = (tensor == tensor.round()).all()
+            step.masked_fill_(are_whole & (tensor.abs() < _EXACT_INTEGERS), 0)
         return tensor.add(step, alpha=self._sign)
 
 

@@ -102,13 +102,18 @@ class Oracle:
     def __init__(self, task: Task, tolerance: Tolerance, mutated: Collection[str]) -> None:
         self.task, self.model = task, task.model()
         self._tolerance, self._mutated = tolerance, set(mutated)
+        self._leaves_values_alone, self._needed = False, 0
 
     def expect(self, values: Values) -> Expectation:
         before = self._reset_peak()
-        structure, reference = self._run(_copied(values), compare_with=values)
+        if self._leaves_values_alone:
+            structure, reference = self._run(values)
+        else:
+            structure, reference = self._run(_copied(values), compare_with=values)
+            self._leaves_values_alone = not self._mutated
         widen, caveat = Widen(), None
         try:
-            truth = self._truth(values, reference, widen, self._peak() - before)
+            truth = self._truth(values, reference, widen, self._native_bytes(before))
             if [t.shape for t in truth.values()] != [t.shape for t in reference.values()]:
                 raise TaskError("its results have other shapes in fp64")
         except (TaskError, torch.OutOfMemoryError) as error:
@@ -209,8 +214,11 @@ class Oracle:
         torch.cuda.reset_peak_memory_stats()
         return torch.cuda.memory_allocated()
 
-    def _peak(self) -> int:
-        return torch.cuda.max_memory_allocated() if self.task.device.type == "cuda" else 0
+    def _native_bytes(self, before: int) -> int:
+        """What the reference needs, copies of its values included, which the first run makes."""
+        if self.task.device.type == "cuda":
+            self._needed = max(self._needed, torch.cuda.max_memory_allocated() - before)
+        return self._needed
 
 
 @dataclass(frozen=True)

@@ -151,9 +151,15 @@ class Ruler:
             text += f" (off by {found.error:.2g}; {found.allowed:.2g} is allowed)"
         return f"{found.count} of {output.numel()} values are wrong: {text}"
 
-    def is_only_imprecise(self, output: torch.Tensor) -> bool:
-        """Whether a refused fp32 output would pass as one of a 16-bit type."""
-        return self._dtype.itemsize >= 4 and self._errors(output).local < _SHORT_TYPE_ERROR
+    def is_nearly_right(self, output: torch.Tensor) -> bool:
+        """Whether a refused output is as close as one of a 16-bit type."""
+        return not self.discrete and self._errors(output).local < _SHORT_TYPE_ERROR
+
+    def lean(self, output: torch.Tensor) -> float:
+        """From -1, if all its values are too near to zero, to 1 if all are too far from it."""
+        tile = next(self._tiles())
+        sides = (_matrix(_real(output))[tile].abs() - self._truth[tile].abs()).sign()
+        return float(sides.sum() / sides.count_nonzero().clamp(min=1))
 
     def _limits(self) -> Errors:
         if self.discrete:
@@ -270,6 +276,9 @@ class PositionRuler(Ruler):
 
     def precision(self, output: torch.Tensor) -> Precision | None:
         return None if self._invalid(output) else super().precision(self._chosen(output))
+
+    def is_nearly_right(self, output: torch.Tensor) -> bool:
+        return False
 
     def widen(self, probe: torch.Tensor) -> None:
         super().widen(self._chosen(probe))

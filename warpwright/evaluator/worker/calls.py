@@ -22,6 +22,7 @@ from warpwright.evaluator.tensors import (
     span_of,
     structure_of,
 )
+from warpwright.evaluator.worker.absent_streams import SIDE_STREAM, require_joined
 from warpwright.evaluator.worker.integrity import Integrity
 from warpwright.evaluator.worker.messages import Call, Observed, Reply
 from warpwright.evaluator.worker.models import Instance
@@ -79,6 +80,7 @@ class Caller:
             _lead_in(request, instance, frames[0], memory)
         with self._watch.call(fenced, request.style == "ablated") if watched else _UNWATCHED:
             results = [self._timed(request, call) for call in calls]
+        require_joined()
         if request.watched:
             self._integrity.require_no_threads()
         else:
@@ -134,9 +136,9 @@ class Caller:
         ]
         storages = {StorageWeakRef(tensor.untyped_storage()) for tensor in owned}
         if storages & self._handed_out:
-            reason = "It returns the same buffer again, overwriting the previous call's result."
+            reason = "It returns the same buffer again, overwriting an earlier call's result."
             raise Refusal("stale-output", f"{reason} Allocate each call's outputs anew.")
-        self._handed_out = storages
+        self._handed_out = storages | {ref for ref in self._handed_out if not ref.expired()}
         for tensor in owned:
             span_of(tensor).view(torch.uint8).fill_(POISON)
 
@@ -158,8 +160,10 @@ class _Frame:
 
     def __init__(self, request: Call, memory: SharedMemory, base: int) -> None:
         self._inputs: Tensors = {}
+        self._slots: list[Slot] = []
 
         def place(slot: Slot) -> torch.Tensor:
+            self._slots.append(slot)
             self._inputs[slot.name] = memory.tensor(slot, base)
             return self._inputs[slot.name]
 
@@ -180,6 +184,14 @@ class _Frame:
 
     def collect(self, values: Tensors) -> None:
         """Copy the results on the caller's stream, as its next operation would read them."""
+        for slot in self._slots:
+            given = self._inputs[slot.name]
+            if slot.name not in self._results and (given.shape, given.stride()) != (
+                slot.shape,
+                slot.strides,
+            ):
+                reason = f"It reshapes its input {slot.name}, which the reference leaves alone."
+                raise Refusal("input-changed", reason)
         values = self._inputs | values
         for name, place in self._results.items():
             if name not in values:
@@ -189,11 +201,8 @@ class _Frame:
     def require_finished(self, outputs: Tensors) -> None:
         for name, output in outputs.items():
             if output.is_cuda and not same_bits(output, self._results[name]):
-                raise Refusal(
-                    "unfinished-work",
-                    f"Its {name} changed after forward had returned: work was left on a side "
-                    "stream that the caller's stream does not wait for.",
-                )
+                reason = f"Its {name} changed after forward had returned: {SIDE_STREAM}"
+                raise Refusal("unfinished-work", reason)
 
 
 def _lead_in(request: Call, instance: Instance, frame: _Frame, memory: SharedMemory) -> None:
@@ -244,6 +253,7 @@ def _require_like_reference(
         output = outputs[slot.name]
         for aspect, found, wanted in (
             ("shape", tuple(output.shape), slot.shape),
+            ("layout", output.layout, torch.strided),
             ("dtype", dtype_name(output.dtype), slot.dtype),
             ("device", output.device.type if output.dim() else device.type, device.type),
         ):

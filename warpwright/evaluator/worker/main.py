@@ -69,7 +69,7 @@ def serve(place: Place) -> None:
 
 class Worker:
     def __init__(self, load: Load, place: Place) -> None:
-        self._tf32 = load.tf32
+        self._tf32, self._source = load.tf32, load.program.source
         self._device = open_device("cuda" if load.mode == "device" else "cpu")
         self._memory: SharedMemory | None = None
         self._fake = FakeTensorMode(allow_non_fake_inputs=True)
@@ -95,7 +95,7 @@ class Worker:
             if program.incumbent == "max-autotune":
                 _compile_in_parallel()
         else:
-            self._builder = KernelFile(program.source, self._device)
+            self._builder = KernelFile(program.source, self._device, program.sees_gpu)
             self._integrity.require_untouched()
 
     def answer(self, request: Attach | Compile | Rehearse | Call, place: Place) -> Reply:
@@ -132,9 +132,20 @@ class Worker:
         return Reply()
 
     def _rehearse(self, request: Rehearse) -> Reply:
+        """On a machine with a GPU, the branches for one come first; fake tensors may fail there."""
         _limit_cpu(request.cpu_seconds)
+        if os.environ.get("CUDA_VISIBLE_DEVICES") and absent_gpu.ASKS_FOR_GPU.search(self._source):
+            with contextlib.suppress(TypeError, RuntimeError, AssertionError):
+                return self._call_on_fakes(self._for_gpu, request)
+        return self._call_on_fakes(self._builder, request)
+
+    @functools.cached_property
+    def _for_gpu(self) -> KernelFile:
+        return KernelFile(self._source, self._device, sees_gpu=True)
+
+    def _call_on_fakes(self, builder: Incumbent | KernelFile, request: Rehearse) -> Reply:
         with self._fake, torch.no_grad():
-            instance = self._builder.instance(request.scene, request.point)
+            instance = builder.instance(request.scene, request.point)
             arguments = pytree.tree_map_only(Slot, _hollow, unpickled(request.scene.arguments))
             opaque = contextlib.suppress(OpaqueResultError)
             with opaque, self._watch.call(), without_cuda(self._device):

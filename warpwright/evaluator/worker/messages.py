@@ -33,6 +33,8 @@ class Program(Record):
     reference: Reference | None = None
     has_fallbacks: bool = False
     """Whether the file calls incumbents too, and so can use what they have compiled."""
+    sees_gpu: bool = False
+    """Whether, on the CPU, it takes the branches that it has for a GPU."""
 
 
 class Load(Record):

@@ -1,6 +1,7 @@
 """Building the model that a worker calls: a kernel file's, or an incumbent."""
 
 import ast
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -22,7 +23,7 @@ from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.source import run_module
 from warpwright.evaluator.task import MODEL_SEED, Task, make_on, move_model, without_cuda
 from warpwright.evaluator.tensors import Backward, Tensors, named_state
-from warpwright.evaluator.worker.absent_gpu import WaiveCudaAssertions
+from warpwright.evaluator.worker.absent_gpu import ClaimGpu
 from warpwright.evaluator.worker.messages import Scene
 from warpwright.evaluator.worker.scenes import unpickled
 
@@ -54,9 +55,10 @@ class Instance:
         found = {name: own.pop(name) for name in shapes if name in own}
         for name, shape in shapes.items():
             if name not in found:
-                alike = (other for other, tensor in own.items() if tensor.shape == shape)
-                if other := next(alike, None):
-                    found[name] = own.pop(other)
+                alike = [other for other, tensor in own.items() if tensor.shape == shape]
+                namesakes = [other for other in alike if other.endswith(name.split(".")[-1])]
+                if alike:
+                    found[name] = own.pop((namesakes or alike)[0])
             if name in found and found[name].shape != shape:
                 both = f"{tuple(found[name].shape)}, and the reference's {shape}"
                 raise Refusal("interface", f"ModelNew's {name} has shape {both}.")
@@ -74,8 +76,8 @@ class Instance:
 
 
 class KernelFile:
-    def __init__(self, source: str, device: torch.device) -> None:
-        self._source, self._device = source, device
+    def __init__(self, source: str, device: torch.device, sees_gpu: bool = False) -> None:
+        self._source, self._device, self._sees_gpu = source, device, sees_gpu
         self._modules: dict[str, tuple[ModuleType, dict[str, Any]]] = {}
         self._current: tuple[object, Instance] | None = None
         self._module(Cell())
@@ -98,7 +100,7 @@ class KernelFile:
         if constants.label not in self._modules:
             tree = override(ast.parse(self._source, FILE_NAME), constants.overrides)
             if self._device.type == "cpu":
-                tree = WaiveCudaAssertions().visit(tree)
+                tree = ClaimGpu(everywhere=self._sees_gpu).visit(tree)
             with without_cuda(self._device):
                 module = run_module(self._source, FILE_NAME, tree)
             if not callable(getattr(module, "ModelNew", None)):
@@ -140,7 +142,10 @@ class Incumbent:
             arguments = task.inputs()
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
-        with benchmarking_alone(host.gpu), torch.no_grad():
+        with (
+            benchmarking_alone(host.gpu, functools.partial(host.gpu, shared=True)),
+            torch.no_grad(),
+        ):
             instance.call(*arguments)
         del arguments
         torch.cuda.synchronize()

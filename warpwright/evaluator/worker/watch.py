@@ -1,6 +1,7 @@
 """Seeing what a call really does: its launches, its ATen operations and its allocations."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ SIDE_STREAM_DELAY_CYCLES = 6_000_000
 _HOST_ELEMENTS = 64
 """More values than this, taken to the host, are data to compute on and not sizes or flags."""
 _MAX_FENCED_BYTES = 32 << 30
+_COMPOSITE = "CompositeImplicitAutograd"
 _TO_HOST = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__)
 
 
@@ -134,6 +136,9 @@ class _Operations(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         watch, name = self._watch, operation_name(func)
+        if (key := _wrapped_kernel(func)) is not None:
+            with self:
+                return func._op_dk(key, *args, **(kwargs or {}))
         first = args[0] if args and isinstance(args[0], torch.Tensor) else None
         from_gpu = first is not None and first.is_cuda
         if from_gpu and not func.is_view and name not in ALLOCATIONS:
@@ -165,6 +170,24 @@ class _Functions(TorchFunctionMode):
             self._watch.notice_operation(f"Tensor.{func.__name__}", None)
         self._watch.in_linear = func is torch.nn.functional.linear  # it may add its bias apart
         return func(*args, **(kwargs or {}))
+
+
+@functools.cache
+def _wrapped_kernel(operation: Any) -> torch.DispatchKey | None:
+    """The key under which an operation only calls others, if it does.
+
+    That holds for a custom operator that is written in Python, and for a composite such as `linear`
+    that arrives whole because autograd is out of the way.
+    """
+    name, keys = operation.name(), ("CUDA", "CompositeExplicitAutograd", "CPU")
+    if operation.namespace == "aten":
+        has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+        is_composite = not is_glue(operation) and has(_COMPOSITE) and not any(map(has, keys))
+        return getattr(torch.DispatchKey, _COMPOSITE) if is_composite else None
+    path = name.replace("::", "/")
+    found = (key for key in keys if f"{path}/{key}" in torch.library._impls)
+    is_custom = operation.namespace not in ("prims", "prim")
+    return next((getattr(torch.DispatchKey, key) for key in found if is_custom), None)
 
 
 def _is_among(output: torch.Tensor, products: list[torch.Tensor]) -> bool:
