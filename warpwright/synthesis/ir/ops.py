@@ -11,6 +11,7 @@ from warpwright.synthesis.ir.expr import (
     Const,
     Expr,
     Holds,
+    Load,
     Op,
     as_index,
     const,
@@ -98,7 +99,8 @@ def rounded(value: Expr, dtype: str) -> Expr:
     value = cast(value, dtype)
     exact = isinstance(value, Const) and value.value in (0, 1, math.inf, -math.inf)
     byte = [x for x in operands(value, "cast") if itemsize(x.dtype) == 1 and dtype in HALF]
-    if value.dtype == dtype or exact or byte or rounding_of(value) == dtype:
+    stored = isinstance(value, Load) and value.buffer.dtype == dtype
+    if value.dtype == dtype or exact or byte or stored or rounding_of(value) == dtype:
         return value
     return Op(value.dtype, (value,), f"round to {dtype}")
 

@@ -24,6 +24,7 @@ from warpwright.synthesis.ir.expr import Unsupported
 from warpwright.synthesis.lowering.builder import RULES
 from warpwright.synthesis.training.holding import RESHAPES, seen_through
 
+_WITH_A_BIAS = ("addmm", "baddbmm", "convolution")
 _SOURCE, _SINK = "forward", "backward"
 
 
@@ -98,7 +99,8 @@ class _Parting:
         """
         for node in self.graph.nodes:
             narrow = node.type and node.type.dtype in HALF and node.family != "_to_copy"
-            if not (node.type and narrow and node.name in saved and self._fuses(node)):
+            unstored = self._fuses(node) or node.family in _WITH_A_BIAS
+            if not (node.type and narrow and node.name in saved and unstored):
                 yield node
                 continue
             exact, wide = f"{node.name}/exact", f"{node.name}/wide"
