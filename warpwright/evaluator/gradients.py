@@ -3,6 +3,7 @@
 Its arguments are the task's and then a `Backward`; its results are the outputs and the gradients.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from warpwright.contract.contract import Reference
 from warpwright.contract.errors import TaskError
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.refusal import Refusal
-from warpwright.evaluator.task import Task, without_cuda
+from warpwright.evaluator.task import Task, shapes_only, without_cuda
 from warpwright.evaluator.tensors import (
     STATE_PREFIX,
     Backward,
@@ -46,6 +47,9 @@ class TrainingTask(Task):
 
     def plan(self) -> Backward:
         """The gradients that the reference really has. The upstream tensors hold no values."""
+        if self._plan is None and self.device.type == "cuda":
+            with contextlib.suppress(TaskError), shapes_only():  # a real pass may take gigabytes
+                self._plan = TrainingTask(self.reference, self.cell).plan()
         if self._plan is None:
             self._plan = self._find_gradients(self.model(), super().inputs())
         return self._plan

@@ -41,7 +41,7 @@ class Task:
     """A reference with one cell's overrides applied. Whatever fails raises `TaskError`."""
 
     def __init__(self, reference: Reference, cell: Cell, device: str = "cpu") -> None:
-        self.cell = cell
+        self.reference, self.cell = reference, cell
         self.device = torch.device(device)
         self.marks: list[bool] = []
         """For each tensor that `inputs` last gave, whether the task made it require a gradient."""

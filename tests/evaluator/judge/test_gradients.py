@@ -96,6 +96,14 @@ def test_a_wrong_or_missing_gradient_is_named(executor, faults, fault, words):
     assert (verdict.fault, words in verdict.reason) == (fault, True), verdict.reason
 
 
+def test_autograd_may_sum_gradients_but_the_file_may_not(executor):
+    twice = " if x.dim() > 1 else torch.stack([Energy.apply(x, self.scale) for _ in 'ab'])"
+    task = kit.task("return (x * x * self.gain).sum().expand(2).clone()", init=INIT)
+    source = KERNEL.format(**HONEST | {"after": twice})
+    assert kit.judge(executor, task, source, terms={"backward": True}).correct
+    assert judge(executor, returned="dx, (x * x).sum() * up").fault == "library-call"
+
+
 def gradients(executor, forward, inputs):
     task = kit.task(forward, inputs, parameters="x, y, z", init=INIT)
     described = executor.run(DescribeJob(contract=kit.contract_for(task, backward=True)))

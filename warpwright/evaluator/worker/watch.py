@@ -109,7 +109,8 @@ class Watch:
     def _begin(self, fenced: bool, ablated: bool) -> None:
         self.fenced, self._ablated = fenced, ablated
         self.operations: dict[str, None] = {}
-        self.in_linear = False
+        self.function: Any = None
+        """The function of PyTorch's that Python code is calling, if there is one."""
         self._launches: dict[int, Launch] = {}
         self._fences, self._fenced_bytes, self._products = [], 0, []
         self._delayed: set[int] = set()
@@ -144,7 +145,7 @@ class _Operations(TorchDispatchMode):
         if from_gpu and not func.is_view and name not in ALLOCATIONS:
             watch.notice_stream(torch._C._cuda_getCurrentRawStream(0))
         result = func(*args, **(kwargs or {}))
-        if not is_glue(func) and not (watch.in_linear and name == "add"):
+        if not is_glue(func) and not _comes_with_allowed_work(name, watch.function):
             watch.notice_operation(name, result)
         if not isinstance(result, torch.Tensor):
             return result
@@ -168,8 +169,18 @@ class _Functions(TorchFunctionMode):
     ) -> Any:
         if func in _TO_HOST and args[0].numel() > _HOST_ELEMENTS:
             self._watch.notice_operation(f"Tensor.{func.__name__}", None)
-        self._watch.in_linear = func is torch.nn.functional.linear  # it may add its bias apart
-        return func(*args, **(kwargs or {}))
+        self._watch.function = func
+        try:
+            return func(*args, **(kwargs or {}))
+        finally:
+            self._watch.function = None
+
+
+def _comes_with_allowed_work(name: str, function: Any) -> bool:
+    """`linear` may add its bias apart. Autograd itself joins gradients, and sums a bias's."""
+    if function is None:
+        return name in ("add", "sum") and torch._C._current_graph_task_id() != -1
+    return function is torch.nn.functional.linear and name == "add"
 
 
 @functools.cache

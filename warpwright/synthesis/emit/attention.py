@@ -209,6 +209,7 @@ class _Attention:
     def _points(self, sizes: Sizes) -> list[Point]:
         axes, device, size = self.axes, self.setting.device, itemsize(self.dtype)
         depth, width = (fitted(WIDEST_HEAD, a.extent, sizes) for a in (axes.depth, axes.width))
+        held = depth * len(find(Dot, [axes.mix]))
         heads = product(axis.extent for axis in axes.batch).at(sizes)
         points: list[Point] = []
         for queries, keys, warps, stages in TILES:
@@ -217,10 +218,10 @@ class _Attention:
             room = device.shared_bytes_per_block - 2048
             while (
                 keys > SMALLEST_TILE
-                and (2 * keys * (depth + width) + queries * depth) * size * (size // 2) > room
+                and (2 * keys * (depth + width) + queries * held) * size * (size // 2) > room
             ):
                 queries, keys = (queries // 2, keys) if queries > keys else (queries, keys // 2)
-            fit = (room // (size // 2) - queries * depth * size) // (keys * (depth + width) * size)
+            fit = (room // (size // 2) - queries * held * size) // (keys * (depth + width) * size)
             stages = max(1, min(stages if device.backend == "cuda" else 2, fit))
             point: Point = {"BLOCK_M": queries, "BLOCK_N": keys, "num_stages": stages}
             point["num_warps"] = warps if queries >= 128 else 4
