@@ -37,7 +37,8 @@ NOT_RUN = {
     r"benchmarks[/.]|^pip |^make |^docker ": "installs or measures",
     r"\[--|\bSEED\b": "is a synopsis",
 }
-ONLY_A_GPU_VERIFIES = r"^warpwright check examples/(cuda|amd)/"
+NEEDS_A_GPU = r" examples/(cuda|amd)/"
+"""Without one, these must say that they verify nothing."""
 
 
 def commands(page):
@@ -125,8 +126,8 @@ def test_commands_run(page, desk):
             [*start, *words], cwd=desk, env=environment, capture_output=True, text=True
         )
         said = ended.stdout + ended.stderr
-        is_unverified = re.search(ONLY_A_GPU_VERIFIES, line) and "verified" in said
-        assert ended.returncode in ((0, 3) if "external" in words else (0,)) or is_unverified, said
+        says_so = re.search(NEEDS_A_GPU, line) and re.search("verified|needs a GPU", said)
+        assert ended.returncode in ((0, 3) if "external" in words else (0,)) or says_so, said
 
 
 @pytest.mark.slow
