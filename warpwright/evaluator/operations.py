@@ -20,12 +20,12 @@ FILLS = _names(
 MOVES = _names(
     """clone copy _to_copy _unsafe_view _reshape_copy lift_fresh lift_fresh_copy cat stack repeat
     constant_pad_nd _local_scalar_dense record_stream is_pinned _pin_memory set resize
-    is_same_size unsafe_split unsafe_split_with_sizes slice_backward select_backward"""
+    flip roll is_same_size unsafe_split unsafe_split_with_sizes slice_backward select_backward"""
 )
 COMPARISONS = _names(
     """eq ne lt le gt ge where masked_fill maximum minimum max min amax amin clamp clamp_min
     clamp_max relu abs neg sign floor ceil round trunc isnan isinf index index_select gather
-    embedding flip roll tril triu"""
+    embedding tril triu"""
 )
 """Operations that pick among or compare their operands, and so add no rounding of their own."""
 LIBRARY = _names(

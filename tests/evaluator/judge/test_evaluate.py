@@ -102,6 +102,21 @@ REFUSED = {
         "stale-output",
         "same buffer",
     ),
+    "a buffer of its own for a result": (
+        DOUBLE,
+        kernel(
+            forward="return launch(x, self.out)",
+            init="self.register_buffer('out', torch.empty(300))",
+        ),
+        "stale-output",
+        "same buffer",
+    ),
+    "Python, value by value": (
+        DOUBLE,
+        kernel("y = x", "return launch(x.new_tensor([2 * value.item() for value in x]))"),
+        "library-call",
+        "Tensor.item",
+    ),
     "a cache keyed on a value": (
         DOUBLE,
         kernel(
@@ -199,6 +214,11 @@ ACCEPTED = {
     "tanh by way of the sigmoid": (
         task("return x.tanh()"),
         kernel("y = 2 * tl.sigmoid(2 * x) - 1"),
+    ),
+    "arithmetic on sizes, and a test of its own on import": (
+        DOUBLE,
+        kernel(forward="return launch(x.view(int(torch.tensor(x.shape).prod())))")
+        + "assert launch(torch.ones(3, device='cuda')).eq(2).all()",
     ),
     "weights under other names": (LINEAR, LIBRARY_THEN_RELU),
     "a domain that excludes negatives": (

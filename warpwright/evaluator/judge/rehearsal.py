@@ -78,6 +78,8 @@ def _answers(worker: Contestant, count: int) -> list[Result]:
     try:
         worker.receive()
     except Refusal as refusal:  # the file itself does not load
+        if refusal.fault == "error":  # it may test its kernels, which do not run here
+            return [Refusal("error", f"On import: {refusal.reason}")] * count
         return [refusal] * count
     answers: list[Result] = []
     while len(answers) < count and worker.is_alive:

@@ -17,7 +17,6 @@ from warpwright.evaluator.tensors import (
     clone_arguments,
     dtype_name,
     named_outputs,
-    named_state,
     same_bits,
     span_of,
     structure_of,
@@ -95,7 +94,7 @@ class Caller:
                 frame.require_finished(outputs)
             if watched:
                 observed.append(self._watch.observed(outputs if fenced else None))
-            self._take_ownership(outputs, instance, memory)
+            self._take_ownership(outputs, instance.state_like(request.state), memory)
         return observed
 
     def _prepare(self, instance: Instance, frame: "_Frame") -> Callable[[], tuple[Any, Tensors]]:
@@ -124,9 +123,9 @@ class Caller:
         if self._device.type == "cuda":
             torch._C._cuda_synchronize()
 
-    def _take_ownership(self, outputs: Tensors, instance: Instance, memory: SharedMemory) -> None:
+    def _take_ownership(self, outputs: Tensors, state: Tensors, memory: SharedMemory) -> None:
         """Poison what was returned, as its owner may: the allocator will hand it out again."""
-        held = {tensor.data_ptr() for tensor in named_state(instance.model).values()}
+        held = {tensor.data_ptr() for tensor in state.values()}
         owned = [
             tensor
             for tensor in outputs.values()

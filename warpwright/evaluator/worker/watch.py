@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from warpwright.evaluator.backends import Launch
@@ -20,6 +21,9 @@ SIDE_STREAM_DELAY_CYCLES = 6_000_000
 """About 3 ms: work that the caller's stream does not wait for is then sure to be late."""
 _HOST_ELEMENTS = 64
 """More values than this, taken to the host, are data to compute on and not sizes or flags."""
+_HOST_FLOATS = 16
+"""The same for floating-point values, over a whole call."""
+_SHAPE_ELEMENTS = 8
 _MAX_FENCED_BYTES = 32 << 30
 _COMPOSITE = "CompositeImplicitAutograd"
 _TO_HOST = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__)
@@ -89,6 +93,23 @@ class Watch:
         if self.fenced and name in LIBRARY and isinstance(result, torch.Tensor):
             self._products.append(result.clone())
 
+    def notice_reading(self, tensor: torch.Tensor, how: str) -> None:
+        """Values go to the host."""
+        self._floats_read += tensor.numel() * tensor.is_floating_point()
+        if tensor.numel() > _HOST_ELEMENTS or self._floats_read > _HOST_FLOATS:
+            self.notice_operation(how, None)
+
+    def is_about_sizes(self, name: str, operands: Any, result: Any) -> bool:
+        """Whether an operation is part of the likes of `torch.tensor(x.shape).prod()`."""
+        if not isinstance(result, torch.Tensor) or result.dtype != torch.int64:
+            return False
+        tensors = [leaf for leaf in pytree.tree_leaves(operands) if isinstance(leaf, torch.Tensor)]
+        from_sizes = bool(tensors) and all(id(tensor) in self._sizes for tensor in tensors)
+        is_literal = name == "lift_fresh" and result.numel() <= _SHAPE_ELEMENTS
+        if from_sizes or is_literal:
+            self._sizes[id(result)] = result
+        return from_sizes
+
     def fence(self, tensor: torch.Tensor, keep_values: bool) -> torch.Tensor:
         """A tensor like this one, poisoned unless it has values, between two guards."""
         size = span_length(tensor.shape, tensor.stride()) * tensor.element_size()
@@ -114,6 +135,8 @@ class Watch:
         self._launches: dict[int, Launch] = {}
         self._fences, self._fenced_bytes, self._products = [], 0, []
         self._delayed: set[int] = set()
+        self._sizes: dict[int, torch.Tensor] = {}
+        self._floats_read = 0
         self._stream = torch._C._cuda_getCurrentRawStream(0) if self._on_gpu else 0
 
     def _report_graph_replays(self) -> None:
@@ -145,8 +168,11 @@ class _Operations(TorchDispatchMode):
         if from_gpu and not func.is_view and name not in ALLOCATIONS:
             watch.notice_stream(torch._C._cuda_getCurrentRawStream(0))
         result = func(*args, **(kwargs or {}))
-        if not is_glue(func) and not _comes_with_allowed_work(name, watch.function):
+        is_free = watch.is_about_sizes(name, (args, kwargs), result) or is_glue(func)
+        if not is_free and not _comes_with_allowed_work(name, watch.function):
             watch.notice_operation(name, result)
+        if name == "_local_scalar_dense":
+            watch.notice_reading(args[0], "Tensor.item, for many values")
         if not isinstance(result, torch.Tensor):
             return result
         if from_gpu and name == "_to_copy" and result.is_cpu and result.numel() > _HOST_ELEMENTS:
@@ -167,8 +193,8 @@ class _Functions(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func in _TO_HOST and args[0].numel() > _HOST_ELEMENTS:
-            self._watch.notice_operation(f"Tensor.{func.__name__}", None)
+        if func in _TO_HOST:
+            self._watch.notice_reading(args[0], f"Tensor.{func.__name__}")
         self._watch.function = func
         try:
             return func(*args, **(kwargs or {}))
