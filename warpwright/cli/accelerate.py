@@ -26,7 +26,9 @@ def command(
         int, Option(metavar="N", min=1, help="Optimise at most this many kinds of module.")
     ] = DEFAULT_TOP,
     out: options.Out = None,
-    jobs: options.Jobs = None,
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Modules at once. Default: all of them.")
+    ] = None,
     gpus: options.Gpus = None,
     flags: RunFlags,
     json: options.Json = False,

@@ -96,7 +96,8 @@ def _optimise(
         )
     )
     folder = BatchFolder(search.folder)
-    summary = watcher.follow(run_rows(file, search.request.name, folder, search.gpus, search.jobs))
+    jobs = search.jobs or len(tasks)
+    summary = watcher.follow(run_rows(file, search.request.name, folder, search.gpus, jobs))
     if summary.counts["waiting"]:
         raise AnswerNeeded(
             "Some modules wait for a model's answer.",
