@@ -23,12 +23,15 @@ from warpwright.tools.space import distinct, point_key
 
 SWEEPS = 3
 NEW_POINTS_PER_SWEEP = 24
+NEW_POINTS_AFTER_STARTS = 14
+ENOUGH_STARTS = 4
+"""So many of an author's guesses fill a first sweep, and lie nearer the best than one guess."""
 LEAST_NEW_POINTS_PER_CELL = 6
 SHARED_LEADERS = 3
 LEAST_MARGIN, MOST_MARGIN = 0.015, 0.05
 PLATEAU_POINTS = 4
 CLEAR_GAIN = 1.1
-HOPELESS = 1.5
+HOPELESS, HOPELESS_AFTER_STARTS = 1.5, 1.25
 """A draft whose first sweep ends this far behind the best kernel is not tuned further."""
 UNTIMED_FALLBACKS = 4
 
@@ -83,7 +86,8 @@ class _Search:
         """Whether another sweep is likely to pay."""
         if not self.sweeps or math.isinf(best := self.cost(self.leader)):
             return True
-        if best > HOPELESS * self.to_beat or self._on_a_plateau():
+        behind = HOPELESS_AFTER_STARTS if len(self.starts) >= ENOUGH_STARTS else HOPELESS
+        if best > behind * self.to_beat or self._on_a_plateau():
             return False
         if len(self.sweeps) == 1:
             return best * (1 + self.margin) < self.cost(self.starts[0]) or not self.remembered
@@ -109,12 +113,18 @@ class _Search:
     def untried(self, count: int) -> list[Point]:
         """The author's starts, all of them, then points around the best guess so far."""
         if self.sweeps:
-            return propose(self.space.around(self.leader), self.history, count)
+            centre = self.space.around(self.leader)
+            near = len(self.starts) >= ENOUGH_STARTS
+            return propose(
+                centre, self.history, min(count, NEW_POINTS_AFTER_STARTS) if near else count
+            )
         centre = self.space.around(self.starts[0])
         count = (
             min(count, len(centre.neighbours()) + len(self.starts)) if self.remembered else count
         )
         starts = [point for point in self.starts if point != self.anchor]
+        if len(self.starts) >= ENOUGH_STARTS and not self.remembered:
+            return starts
         return distinct(starts + propose(centre, [], count))[: max(count, len(starts))]
 
 

@@ -40,6 +40,7 @@ def _profile(
         source=candidate.source,
         language=candidate.language,
         cell=cell,
+        counters=run.team.model is not None,  # they take a while, and only a model can act on them
     )
     try:
         return run.run(job)

@@ -199,8 +199,8 @@ def _unscaled(operand: Expr, depth: Var) -> tuple[Expr | None, Expr]:
 
 def _compensate(body: Body, total: str, tiles: Sequence[str]) -> None:
     whole, leading, _, narrow, _, trailing = tiles
-    body.comment("Two small products restore the bits that TF32 drops. Tensor cores truncate as")
-    body.line("# they add, so each step's sum joins the total outside them.")
+    body.comment("Two small products restore the bits that TF32 cuts off. Tensor cores")
+    body.line("# truncate as they add too, so each step's sum joins the total outside them.")
     step = body.let("step_sum", f"tl.dot(_trailing({whole}).to(tl.bfloat16), {narrow})")
     body.line(f"{step} = tl.dot(_finite({whole}).to(tl.bfloat16), {trailing}, {step})")
-    body.line(f'{total} += tl.dot(_leading({whole}), {leading}, {step}, input_precision="tf32")')
+    body.line(f'{total} += tl.dot({whole}, {leading}, {step}, input_precision="tf32")')

@@ -26,14 +26,16 @@ from warpwright.synthesis.shapes import (
 )
 
 TILES = (
-    (64, 64, 4, 3),
-    (128, 128, 8, 3),
-    (128, 64, 8, 3),
-    (128, 64, 4, 2),
-    (64, 64, 4, 2),
-    (64, 32, 4, 4),
+    (128, 64, 8, 2, 128),
+    (64, 64, 4, 3, 255),
+    (128, 128, 8, 3, 255),
+    (128, 64, 8, 3, 255),
+    (128, 64, 4, 2, 255),
+    (64, 64, 4, 2, 255),
+    (64, 32, 4, 4, 255),
 )
-"""Queries, keys, warps and stages to start tuning from."""
+"""Queries, keys, warps, stages and registers to start tuning from. Under the first, two programs
+share a multiprocessor, and one's softmax overlaps the other's products."""
 BAND = 8
 MOST_PARTS = 64
 SCRATCH = ("part_mixed", "part_peak", "part_total")
@@ -76,6 +78,8 @@ class _Attention:
             "num_stages": [1, 2, 3, 4, 5],
             **({"PARTS": powers(1, MOST_PARTS)} if split else {}),
         }
+        if setting.device.backend == "cuda" and large:
+            self.launch.space["maxnreg"] = [128, 168, 255]
         self.depth, self.width = self._whole(axes.depth, "k"), self._whole(axes.width, "width")
 
     def _weights_type(self) -> str:
@@ -212,7 +216,9 @@ class _Attention:
         held = depth * len(find(Dot, [axes.mix]))
         heads = product(axis.extent for axis in axes.batch).at(sizes)
         points: list[Point] = []
-        for queries, keys, warps, stages in TILES:
+        for queries, keys, warps, stages, registers in TILES:
+            if registers < 255 and size * max(depth, width) > 256:
+                continue
             queries = fitted(queries, axes.query.extent, sizes)
             keys = fitted(keys, axes.key.extent, sizes)
             room = device.shared_bytes_per_block - 2048
@@ -225,6 +231,8 @@ class _Attention:
             stages = max(1, min(stages if device.backend == "cuda" else 2, fit))
             point: Point = {"BLOCK_M": queries, "BLOCK_N": keys, "num_stages": stages}
             point["num_warps"] = warps if queries >= 128 else 4
+            if "maxnreg" in self.launch.space:
+                point["maxnreg"] = registers if queries >= 128 else 255
             if self.split:
                 programs = heads * -(-axes.query.extent.at(sizes) // queries)
                 wanted = min(

@@ -13,7 +13,7 @@ from warpwright.synthesis.ir.expr import Buffer
 
 Sizes = Mapping[str, int]
 Knob = bool | int
-LAUNCH_OPTIONS = ("num_warps", "num_stages", "enable_fp_fusion")
+LAUNCH_OPTIONS = ("num_warps", "num_stages", "maxnreg", "enable_fp_fusion")
 
 
 @dataclass(frozen=True)

@@ -166,7 +166,7 @@ def _both_ways(accumulator: Accumulator, sizes: Sizes) -> Iterator[Point]:
             persistent | {"WAVES": _waves(accumulator, persistent, spare)},
             plain | {"WAVES": 0},
         ]
-        if not accumulator.axes.patch:
+        if not (accumulator.axes.patch or accumulator.dots[0].compensated):
             yield both[0]  # a store through a descriptor keeps its shared memory either way
         else:
             yield from both[::-1][: 1 + (rank < BOTH_WAYS)]
