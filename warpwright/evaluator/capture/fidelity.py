@@ -14,8 +14,9 @@ from warpwright.evaluator.capture.sizes import Served
 Tensors = Sequence[torch.Tensor]
 
 _DIFFERS = (AssertionError, RuntimeError, IndexError, ValueError, TypeError)
-_REORDERED_SUMS = 0.02
-"""How far, in norm, two runs of one backward pass may lie apart: atomic adds come in any order."""
+_SLACK = 0.01
+_NOISE_FACTOR = 4
+"""Two runs of one backward pass differ too, since atomic adds come in any order."""
 
 
 class Twins:
@@ -45,8 +46,9 @@ class Twins:
         ]
         sources = [tensor for tensor in (*leaves, *self._weights) if tensor.requires_grad]
         try:
-            found = [_gradients(run, leaves, sources) for run in (self._graph, self._code)]
-            are_same = all(_are_close(*pair) for pair in zip(*found, strict=True))
+            runs = (self._graph, self._code, self._code)
+            found = [_gradients(run, leaves, sources) for run in runs]
+            are_same = all(_agree(*each) for each in zip(*found, strict=True))
         except torch.OutOfMemoryError:
             raise
         except _DIFFERS:
@@ -76,10 +78,11 @@ def _gradients(run: Callable[[Tensors], Any], leaves: Tensors, sources: Tensors)
         return torch.autograd.grad(results, sources, upstream, materialize_grads=True)
 
 
-def _are_close(left: torch.Tensor, right: torch.Tensor) -> bool:
-    wide = torch.promote_types(right.dtype, torch.float32)
-    left, right = (each.to_dense().to(wide).nan_to_num(0, 0, 0) for each in (left, right))
-    return bool((left - right).norm() <= _REORDERED_SUMS * right.norm())
+def _agree(*gradients: torch.Tensor) -> bool:
+    wide = torch.promote_types(gradients[0].dtype, torch.float32)
+    exported, first, second = (each.to_dense().to(wide).nan_to_num(0, 0, 0) for each in gradients)
+    allowed = _SLACK * first.norm() + _NOISE_FACTOR * (second - first).norm()
+    return bool((exported - first).norm() <= allowed)
 
 
 def _may_be_one(size: int | SizeRange) -> bool:
