@@ -210,6 +210,12 @@ def test_a_folder_may_hold_tasks_in_a_benchmarks_own_format(tmp_path):
         assert (len(row.request.cells), row.request.budget.max_trials) == (2, 2)
 
 
+def test_a_rows_shapes_replace_those_of_a_benchmark_with_their_range(tmp_path):
+    lay_out(tmp_path, BENCHMARKS["v1.5"] | {"plan.csv": "task,shapes\nv1.5,\nv1.5,n=100\n"})
+    own, given = (r.request for r in read_batch(DiskFiles(tmp_path / "plan.csv"), Options()).rows)
+    assert own.ranges and not given.ranges and [c.label for c in given.cells] == ["n=100"]
+
+
 @pytest.mark.parametrize("task", BENCHMARKS)
 @pytest.mark.parametrize("listed", [False, True])
 def test_a_benchmarks_task_reads_alike_on_disk_and_uploaded(tmp_path, task, listed):

@@ -115,6 +115,8 @@ def _request(fields: dict[str, object], shared: Options, files: Files) -> RunReq
     except ValidationError as error:
         raise InputError(explain(error.errors())) from error
     given = {name: value for name, value in request if value and name != "reference"}
+    if request.cells:
+        given["ranges"] = request.ranges
     return base.model_copy(update=given) if base else request
 
 
