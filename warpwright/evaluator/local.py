@@ -38,6 +38,7 @@ from warpwright.evaluator.protocol import (
     ProfileJob,
     Result,
     SweepJob,
+    TraceJob,
 )
 
 __all__ = ["LocalExecutor", "visible_gpus"]
@@ -134,7 +135,9 @@ class LocalExecutor:
         reuses = isinstance(order.job, BaselineJob | EvaluateJob | SweepJob)
         with contextlib.ExitStack() as ending:
             try:
-                judge = (reuses and self._idle.take(assignment)) or self._hire(assignment, cancel)
+                judge = (reuses and self._idle.take(assignment)) or self._hire(
+                    order, assignment, cancel
+                )
                 ending.callback(judge.close)
                 outcome = self._converse(order, judge, cancel)
             except ChannelClosedError as error:
@@ -147,14 +150,15 @@ class LocalExecutor:
                 self._idle.put(judge)
         return order.job.result.model_validate_json(outcome.result or "")
 
-    def _hire(self, assignment: Assignment, cancel: threading.Event) -> Judge:
+    def _hire(self, order: Order, assignment: Assignment, cancel: threading.Event) -> Judge:
         with contextlib.ExitStack() as ending:
             keeper, assignment = self._open_keeper(assignment)
             ending.callback(keeper.close)
             self._await(keeper, cancel, lambda: None)
             host = Host(keeper)
             host.read_greeting()
-            child = host.spawn("warpwright.evaluator.jobs:serve", hosted=True)
+            patient = isinstance(order.job, DescribeJob | TraceJob)
+            child = host.spawn("warpwright.evaluator.jobs:serve", hosted=True, patient=patient)
             ending.pop_all()
         return Judge(assignment, keeper, host, child)
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib
 import os
-import tempfile
 from collections.abc import Callable
 from unittest import mock
 
@@ -91,9 +90,7 @@ def _warm_inductor() -> None:
 
 
 def _warm_nvrtc() -> None:
-    from warpwright.cuda import CudaKernel
-
+    """It compiles nothing: NVRTC would start the driver, which no fork could then use."""
     for name in ("cuda_driver", "cuda_extension"):
         importlib.import_module(f"warpwright.evaluator.backends.{name}")
-    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, XDG_CACHE_HOME=cache):
-        CudaKernel("__global__ void nothing() {}", "nothing").compile("sm_90", {})
+    importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()

@@ -7,10 +7,10 @@ from warpwright.evaluator.jobs import Context
 from warpwright.evaluator.judge.contestant import Allowance, Contestant
 from warpwright.evaluator.judge.examiner import Examiner
 from warpwright.evaluator.judge.footprint import PROCESS_BYTES
-from warpwright.evaluator.judge.rehearsal import spare_cores
 from warpwright.evaluator.judge.session import Session
 from warpwright.evaluator.judge.timing import Side, Timer
 from warpwright.evaluator.measure.card import Card
+from warpwright.evaluator.processes.cores import spare_cores
 from warpwright.evaluator.protocol import BaselineJob
 from warpwright.evaluator.refusal import Refusal
 

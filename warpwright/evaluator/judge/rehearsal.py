@@ -4,7 +4,6 @@
 how a kernel is held to its target; with one it fills the cache before the GPU is locked.
 """
 
-import os
 from collections.abc import Sequence
 
 from warpwright.contract.contract import Contract
@@ -13,15 +12,14 @@ from warpwright.contract.readings import KernelResources
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.judge.contestant import Allowance, Contestant
 from warpwright.evaluator.judge.trials import hollow_scene
+from warpwright.evaluator.processes.cores import idle_cores, spare_cores
 from warpwright.evaluator.processes.host import Host
 from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.worker.messages import Observed, Program, Rehearse
 
 Result = Observed | Refusal
 
-
-def spare_cores() -> int:
-    return max(len(os.sched_getaffinity(0)) - 1, 1)
+_FEWEST_PROCESSES = 4
 
 
 def plan(contract: Contract, cells: Sequence[Cell]) -> dict[str, Rehearse]:
@@ -50,7 +48,9 @@ class Rehearsal:
         self._host, self._contract, self._program = host, contract, program
         self._requests, self._allowance = requests, allowance
         self._results: dict[int, Result] = {}
-        count = min(processes or spare_cores(), len(requests))
+        # A process's first compile costs several, so more of them pay only on idle cores.
+        wanted = max(idle_cores(), min(spare_cores(), _FEWEST_PROCESSES))
+        count = min(processes or wanted, len(requests))
         self._shares = [list(range(first, len(requests), count)) for first in range(count)]
         self._workers = [self._start(share) for share in self._shares]
 

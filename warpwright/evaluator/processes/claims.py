@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from warpwright.evaluator.processes.channel import Channel
+from warpwright.evaluator.processes.cores import crowding
 from warpwright.evaluator.processes.host import Assignment, Lock, Reserve
 from warpwright.evaluator.processes.lock import POLL_SECONDS, Claim, Room, Turn
 
@@ -17,8 +18,7 @@ class Claims:
         self._assignment = assignment
         self._rooms: dict[Channel, Room] = {}
         self._turns: dict[Channel, Turn] = {}
-        self._start = self._counted = time.monotonic()
-        self._waited = 0.0
+        self._seconds, self._counted = 0.0, time.monotonic()
 
     @property
     def poll_seconds(self) -> float | None:
@@ -28,12 +28,14 @@ class Claims:
         return None if all(room.granted for room in self._rooms.values()) else _ROOM_POLL_SECONDS
 
     def clock(self) -> float:
-        """Seconds so far, less those spent waiting for other jobs."""
+        """Seconds so far, less those spent waiting for other jobs to leave the GPU or the cores."""
         now = time.monotonic()
-        if self.poll_seconds and not any(turn.granted for turn in self._turns.values()):
-            self._waited += now - self._counted
-        self._counted = now
-        return now - self._start - self._waited
+        passed, self._counted = now - self._counted, now
+        if self._assignment.gpu_lock is None or any(t.granted for t in self._turns.values()):
+            self._seconds += passed
+        elif self.poll_seconds is None:
+            self._seconds += passed / crowding()
+        return self._seconds
 
     def ask(self, line: Channel, request: Lock | Reserve) -> None:
         """In place of what the line had."""

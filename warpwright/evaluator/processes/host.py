@@ -15,8 +15,6 @@ from warpwright.evaluator.processes.lock import STRETCH_SECONDS
 
 Compiler = Literal["inductor", "nvrtc"]
 
-PATIENCE = 10
-"""The niceness of compilers, so that whoever has the GPU does not wait for a core."""
 _CACHE_NAME = r"^[a-z0-9-]{1,64}$"
 
 
@@ -162,7 +160,7 @@ class Host:
         return Child(self._keeper, number, Channel(self._keeper.take_descriptor()))
 
     def clock(self) -> float:
-        """The keeper's seconds, less those spent waiting for other jobs to leave the GPU."""
+        """The keeper's seconds, less those spent waiting for other jobs to leave GPU or cores."""
         return self._ask(Clock())
 
     @property

@@ -20,8 +20,8 @@ from typing import NoReturn
 
 from warpwright.evaluator.processes.channel import Channel, ChannelClosedError
 from warpwright.evaluator.processes.claims import Claims
+from warpwright.evaluator.processes.cores import PATIENCE
 from warpwright.evaluator.processes.host import (
-    PATIENCE,
     Assignment,
     Clock,
     Dismiss,

@@ -23,7 +23,8 @@ from warpwright.evaluator.backends import LANGUAGES, OpaqueResultError
 from warpwright.evaluator.measure.inductor import compiling_only
 from warpwright.evaluator.memory import SharedMemory, Slot, open_device
 from warpwright.evaluator.outcome import Failure
-from warpwright.evaluator.processes.host import PATIENCE, Place
+from warpwright.evaluator.processes.cores import PATIENCE
+from warpwright.evaluator.processes.host import Place
 from warpwright.evaluator.refusal import Fault, Refusal
 from warpwright.evaluator.source import explain
 from warpwright.evaluator.task import set_tf32, without_cuda
@@ -177,6 +178,7 @@ def _compile_in_parallel() -> None:
     if os.access("/dev/shm", os.W_OK):  # its pool needs semaphores
         config.compile_threads = min(_AUTOTUNE_PROCESSES, len(os.sched_getaffinity(0)))
         config.worker_start_method = "fork"
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(config.compile_threads)  # for templates
 
 
 def _reply_to(error: BaseException) -> Reply:
