@@ -136,3 +136,18 @@ def test_an_error_names_the_line_in_the_task():
     broken = Task(Reference(source=source), Cell())
     with pytest.raises(TaskError, match=f"at line {line}:"):
         broken.forward(broken.model(), broken.inputs())
+
+
+@pytest.mark.parametrize(
+    ("second", "size"),
+    [
+        ("torch.bincount(torch.randint(5, (999,)), minlength=5)", 5),
+        ("torch.ones(int(torch.arange(4).sum()))", 6),
+        ("torch.arange(9)[torch.arange(9) > 1]", 7),
+        ("(torch.arange(1 << 21) < 3).nonzero().flatten()", 3),
+    ],
+)
+def test_an_input_whose_size_follows_from_values_is_described(executor, second, size):
+    source = task("return x * counts.sum()", f"torch.randn(n), {second}", parameters="x, counts")
+    description = executor.run(DescribeJob(contract=contract_for(source)))
+    assert [spec.shape for spec in description.signatures["default"].inputs] == [(300,), (size,)]

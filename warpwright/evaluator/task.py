@@ -10,6 +10,7 @@ Inside `with shapes_only():` the same calls make fake tensors and allocate nothi
 import ast
 import contextlib
 import difflib
+import functools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -27,6 +28,7 @@ from warpwright.contract.contract import Reference, Tf32, allows_tf32
 from warpwright.contract.errors import TaskError
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.constants import override, read_constants
+from warpwright.evaluator.hollow import active_fake_mode, from_small_values, has_unknown_sizes
 from warpwright.evaluator.source import explain, run_module
 
 Made = TypeVar("Made")
@@ -78,7 +80,7 @@ class Task:
     def inputs(self, seed: int = 0) -> list[Any]:
         """The arguments of `forward`, made on the device."""
         with torch.enable_grad():
-            values = self._arguments("get_inputs()", self.module.get_inputs, seed)
+            values = self._drawn(seed)
         tensors = (leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor))
         self.marks = [tensor.requires_grad for tensor in tensors]
         return self._moved(values)
@@ -95,6 +97,17 @@ class Task:
     def forward(self, model: Callable[..., Any], inputs: Sequence[Any]) -> Any:
         with self.blamed("Model.forward"), torch.no_grad(), without_cuda(self.device):
             return model(*inputs)
+
+    def _drawn(self, seed: int) -> list[Any]:
+        draw = functools.partial(self._arguments, "get_inputs()", self.module.get_inputs, seed)
+        if (fake := active_fake_mode()) is None:
+            return draw()
+        with contextlib.suppress(TaskError):
+            if not has_unknown_sizes(values := draw()):
+                return values
+        if has_unknown_sizes(values := from_small_values(draw, fake)):
+            raise TaskError("The sizes of the task's inputs depend on the values of large tensors.")
+        return values
 
     def _arguments(self, step: str, get: Callable[[], Any], seed: int) -> list[Any]:
         values = self._make(step, get, seed)
