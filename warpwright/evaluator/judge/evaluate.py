@@ -13,6 +13,7 @@ from warpwright.evaluator.jobs import Context
 from warpwright.evaluator.judge.battery import Battery
 from warpwright.evaluator.judge.contestant import Allowance, Contestant
 from warpwright.evaluator.judge.examiner import Examiner, Policy
+from warpwright.evaluator.judge.footprint import PROCESS_BYTES
 from warpwright.evaluator.judge.instruments import Sanitizer
 from warpwright.evaluator.judge.rehearsal import Rehearsal, Result, plan
 from warpwright.evaluator.judge.session import Session
@@ -240,9 +241,10 @@ class _OnGpu(_Judging):
         labels, rehearsal = self.rehearse(job.contract.cells)
         workers = len({_worker_key(rival, label) for label, rival in job.rivals.items()})
         needed = session.judging_bytes(1 + min(workers, 1), idle_workers=max(workers - 1, 0))
-        if session.is_large(needed):
+        if session.may_wait_long_for(needed):
             rehearsal.results()
-        session.reserve(needed)
+            session.reserve(needed)
+        session.reserve(self._loading_bytes(workers))
         battery = self.begin()
         rivals = self._start_rivals()
         session.warm_up()
@@ -252,6 +254,7 @@ class _OnGpu(_Judging):
         extra_cells = battery.extra_cells(hidden=job.depth == "final")
         _, extra_rehearsal = self.rehearse(extra_cells)
         self._settle(rivals)
+        session.reserve(needed)
         card = Card()
         with session.working("screen a candidate"):
             self._time(battery, rivals, card)
@@ -264,8 +267,15 @@ class _OnGpu(_Judging):
         else:
             self.not_checked.append("the full battery: it would not be kept")
         if sanitizer:
+            session.vacate(kept=max(footprint.compiling for footprint in session.footprints))
             skipped = sanitizer.conclude()
             (self.not_checked if skipped else self.checks).append(skipped or "compute-sanitizer")
+
+    def _loading_bytes(self, rivals: int) -> float:
+        """A compiled incumbent, as a rival or as a fallback, loads on real inputs."""
+        compiles = any(r.incumbent not in (None, "eager") for r in self.job.rivals.values())
+        tensors = sum(footprint.compiling for footprint in self.session.footprints)
+        return (2 + rivals) * PROCESS_BYTES + (tensors if compiles else 0)
 
     def _learn_from(self, rehearsed: dict[str, Result]) -> list[Cell]:
         """The cells at which the file has kernels. Only the device's worker can fault it."""

@@ -21,6 +21,7 @@ from warpwright.evaluator.judge.footprint import Footprint
 from warpwright.evaluator.judge.trials import Trials
 from warpwright.evaluator.judge.variations import SIGNED, TIES
 from warpwright.evaluator.machine import this_machine
+from warpwright.evaluator.measure.card import Card
 from warpwright.evaluator.memory import open_device, share_of_gpu
 from warpwright.evaluator.task import set_tf32
 from warpwright.evaluator.worker.messages import Compile, Program
@@ -86,18 +87,27 @@ class Session:
     def judging_bytes(self, workers: int, idle_workers: int = 0) -> float:
         return max(footprint.judging(workers, idle_workers) for footprint in self.footprints)
 
-    def is_large(self, size: float) -> bool:
-        """Whether so much memory is too dear to hold while kernels compile."""
-        return self.on_gpu and share_of_gpu(size) > _LARGE_SHARE
+    def may_wait_long_for(self, size: float) -> bool:
+        """If so, the job should start no worker before it has that room: each holds a context."""
+        return self.on_gpu and share_of_gpu(size) > _LARGE_SHARE and Card().free_bytes() < size
 
     def reserve(self, size: float) -> None:
-        """Wait until other jobs leave this many bytes. Call it before starting workers."""
+        """Wait until other jobs leave this many bytes, unless this one has as many already."""
         if not self.on_gpu:
             return
         share = 1.0 if self._needs_all_memory else share_of_gpu(size)
         if share > self._share:
             self._share = share
             self.host.reserve(share)
+
+    def vacate(self, kept: float) -> None:
+        """End the workers, and keep room for only this many bytes."""
+        self._trials = None
+        self.bench.close()
+        for worker in self._workers:
+            worker.close()
+        torch.cuda.empty_cache()
+        self.host.reserve(share_of_gpu(kept))
 
     def start(self, program: Program, allowance: Allowance) -> Contestant:
         self._workers.append(Contestant(self.host, self.contract, program, self.mode, allowance))

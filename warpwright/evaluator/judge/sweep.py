@@ -11,6 +11,7 @@ from warpwright.evaluator.jobs import Context
 from warpwright.evaluator.judge.bench import Answer
 from warpwright.evaluator.judge.contestant import Allowance
 from warpwright.evaluator.judge.examiner import Examiner
+from warpwright.evaluator.judge.footprint import PROCESS_BYTES
 from warpwright.evaluator.judge.rehearsal import Rehearsal, Result, plan, resources_of
 from warpwright.evaluator.judge.session import Session
 from warpwright.evaluator.judge.timing import blend, lead_in_for
@@ -42,9 +43,10 @@ def sweep(job: SweepJob, context: Context) -> Sweep:
     requests = [_request(job, scenes[label], label, point) for label, point in asked]
     rehearsal = Rehearsal(session.host, job.contract, program, requests, allowance)
     needed = session.judging_bytes(workers=1)
-    if session.is_large(needed):
+    if session.may_wait_long_for(needed):
         rehearsal.results()
-    session.reserve(needed)
+        session.reserve(needed)
+    session.reserve(2 * PROCESS_BYTES)
     timer = _PointTimer(session, program) if session.on_gpu else None
     session.warm_up()
     compiled: dict[str, list[Result]] = {label: [] for label in scenes}
@@ -53,6 +55,7 @@ def sweep(job: SweepJob, context: Context) -> Sweep:
     readings = {}
     if timer:
         timer.await_loading()
+    session.reserve(needed)
     with session.working("check tuning points"):
         for cell in cells:
             points = job.points[cell.label]

@@ -43,6 +43,12 @@ class Card:
             self._clocks.append((cores, memory))
             self._throttles |= pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._handle)
 
+    def free_bytes(self) -> int:
+        if self._handle is not None:
+            with contextlib.suppress(pynvml.NVMLError):
+                return int(pynvml.nvmlDeviceGetMemoryInfo(self._handle).free)
+        return 0
+
     def conditions(self, own_processes: int) -> Conditions:
         cores, memory = (
             sorted(self._clocks)[len(self._clocks) // 2] if self._clocks else (None, None)
