@@ -79,7 +79,8 @@ def _drafts(design: Design, contract: Contract, needed: Work) -> Iterator[tuple[
         return
     if not all(any(part.choices for part in plan.passes) for plan in design.plans):
         raise Unsupported("the graph falls into no kernel")
-    for schedule in design.plans[0].candidates():
+    beside_library = design.suffix in ("library", "channels-last") and not contract.backward
+    for schedule in design.plans[0].candidates()[: 1 if beside_library else None]:
         direction = _direction(design, schedule, needed)
         taken: set[str] = set()
         variants = [plan.scheduled(schedule, taken) for plan in design.plans]
