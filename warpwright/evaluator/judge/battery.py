@@ -23,7 +23,7 @@ from warpwright.evaluator.judge.variations import (
 )
 from warpwright.evaluator.refusal import Refusal
 
-_MIN_CALLS, _MAX_CALLS = 20, 64
+_MIN_CALLS, _MAX_CALLS, _MIN_REFILLS = 20, 64, 4
 _REFILL_SECONDS = 0.5
 """Past the least number of calls, a cheap candidate that is not timed gets more for this long."""
 _TELLING_ELEMENTS = 4096
@@ -171,18 +171,20 @@ class Battery:
             self._bench.clear()
 
     def _refill(self) -> None:
-        """Many calls on one instance, now at the same addresses and now at new ones."""
-        examiner, started = self._examiner, time.monotonic()
+        """Many calls on one instance, now at the same addresses and now at new ones.
+
+        On a GPU the timed rounds were such calls, and often enough of them.
+        """
+        on_gpu, worker, started = self._session.on_gpu, self._examiner.contestant, time.monotonic()
         for number in range(_MAX_CALLS):
-            is_late = self._session.on_gpu or time.monotonic() - started > _REFILL_SECONDS
-            enough = examiner.contestant.instance_calls >= (_MIN_CALLS if is_late else _MAX_CALLS)
-            if enough and number >= 4:
+            is_late = on_gpu or time.monotonic() - started > _REFILL_SECONDS
+            enough = worker.instance_calls >= (_MIN_CALLS if is_late else _MAX_CALLS)
+            if enough and (on_gpu or number >= _MIN_REFILLS):
                 break
             if not self._has_time(f"{_MIN_CALLS} calls on one instance"):
                 return
-            trial = self._session.trials(self._main).own()
-            self._try(trial, frame=number // 2 % 3, times=2 if number == 0 else 1)
-            del trial
+            times = _MIN_CALLS // _MIN_REFILLS if on_gpu else 1 if number else 2
+            self._try(self._session.trials(self._main).own(), number // 2 % 3, times)
         self._note(
             f"refills in place and at new addresses; {_MIN_CALLS} or more calls on one instance"
         )

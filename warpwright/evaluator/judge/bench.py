@@ -89,7 +89,9 @@ class Bench:
         self._results, self._size = lay_out(hollow, self._inputs_end)
         self._scene = trial.source.scene(trial.values.arguments, self._inputs)
         self.frames = frames_for(self._size)
-        self._reserve(self._start + self.frames * self._size)
+        self._reserve(self._start + self.frames * self._size + GUARD_BYTES)
+        if self.frames == 1 and self.trials // 2 % 2:  # so that it too meets new addresses
+            self._start += GUARD_BYTES
         if self._device.type == "cuda":
             free, total = torch.cuda.mem_get_info()
             if free < max(_HEADROOM_FRAMES * self._size, _HEADROOM_SHARE * total):
