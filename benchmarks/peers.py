@@ -4,6 +4,7 @@ All are timed in turn in one process on each task's first shape: device time, wi
 """
 
 import multiprocessing
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -86,14 +87,14 @@ def contenders(name: str, source: str, experts: bool = True) -> dict[str, Call]:
     return calls
 
 
-def device_times(calls: Mapping[str, Call]) -> dict[str, float]:
+def device_times(calls: Mapping[str, Call], head_start: int = 1_000_000) -> dict[str, float]:
     """Medians in microseconds. The card is kept busy while a call is queued, to hide the host."""
     flush = torch.empty(2**28, dtype=torch.uint8, device="cuda")
     samples: dict[str, list[float]] = {who: [] for who in calls}
     for _ in range(SAMPLES):
         for who, call in calls.items():
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            torch.cuda._sleep(1_000_000)
+            torch.cuda._sleep(head_start)
             flush.zero_()
             start.record()
             call()
@@ -118,11 +119,12 @@ def compare(kernels: Mapping[str, str]) -> None:
     with multiprocessing.get_context("fork").Pool(10, maxtasksperchild=1) as pool:
         pool.starmap(_compile, kernels.items(), 1)
     rows = []
-    for name, source in kernels.items():
+    for name, source in sorted(kernels.items(), key=lambda kernel: EXPERTS.get(kernel[0]) is flex):
         calls = contenders(name, source)
         times = device_times(calls)
         ours, one_shot, expert = (times.get(who) for who in ("ours", "one-shot", "expert"))
         rows.append([name, ours, one_shot, ratio(one_shot, ours), expert, ratio(expert, ours)])
+        print(name, times, file=sys.stderr, flush=True)
     print_table(["task", "ours", "one-shot", "one-shot / ours", "expert", "expert / ours"], rows)
     lead = geometric_mean(row[3] for row in rows)
     print(f"{torch.cuda.get_device_name()}: geomean over the one-shot kernels {lead:.3f}")

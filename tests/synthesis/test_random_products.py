@@ -10,7 +10,7 @@ AFTER_CONVOLUTION = (
     "y",
     "y.relu() + 1",
     "F.max_pool{rank}d(y.tanh(), 2)",
-    "F.avg_pool{rank}d(y.float() * 2, 2)",
+    "F.avg_pool{rank}d(y.float() * 2, 2).to(y.dtype)",
     "y.amin(1)",
     "y.softmax(1)",
     "y.sigmoid().flatten(2).mean(-1)",
@@ -39,7 +39,8 @@ def convolution(seed):
     padding = tuple(pick.randrange(n) for n in size)
     space = each(*{1: (150, 256), 2: (12, 17, 24), 3: (10, 11)}[rank])
     extra = f", output_padding={tuple(pick.randrange(n) for n in stride)}" * transposed
-    layer = f"nn.Conv{'Transpose' * transposed}{rank}d({channels}, {outputs}, {size}, {stride}, {padding}"
+    kind = f"Conv{'Transpose' * transposed}{rank}d"
+    layer = f"nn.{kind}({channels}, {outputs}, {size}, {stride}, {padding}"
     return Case(
         f"y = self.conv(x)\nreturn {pick.choice(AFTER_CONVOLUTION).format(rank=rank)}",
         {"x": f"randn(n, {channels}, *{space}, dtype=torch.{dtype})"},
