@@ -10,6 +10,7 @@ Needs `pip install liger-kernel`.
 import argparse
 import multiprocessing
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,6 @@ from typing import Any
 import torch
 from batch_figures import is_correct, print_table, run_batch
 from peers import device_times
-from training_liger import FORMS
 
 from warpwright.contract.contract import Reference
 from warpwright.contract.shapes import Cell
@@ -33,11 +33,14 @@ from warpwright.evaluator.worker.models import COMPILE_MODES
 
 HERE = Path(__file__).resolve().parent
 GRPO = "training_grpo"
-FILES = {name: (HERE if name == GRPO else HERE / "suite") / f"{name}.py" for name in FORMS}
+SUITE = ("add_rmsnorm", "layernorm", "swiglu", "rope", "cross_entropy", "linear_cross_entropy")
+FILES = {name: HERE / "suite" / f"{name}.py" for name in SUITE} | {GRPO: HERE / f"{GRPO}.py"}
 GRPO_SHAPES, UNTUNED_LENGTHS = ["default", "seq=64..2048"], (333, 1500)
 FROZEN = {"rope": ("cos", "sin")}
 """Tables that Liger computes no gradient for, so that no one does."""
 AGREEMENT = 0.02
+HEAD_START_CYCLES = 6_000_000
+"""About 3 ms, in which the host queues both passes."""
 
 Call = Callable[[], Any]
 
@@ -68,7 +71,7 @@ def main() -> None:
     if not args.compare_only:
         optimise(names, args.out, args.jobs)
     cases = [(name, cell, args.out / name / "kernel.py") for name in names for cell in cells(name)]
-    with multiprocessing.get_context("fork").Pool(args.jobs, maxtasksperchild=1) as pool:
+    with multiprocessing.get_context("spawn").Pool(args.jobs, maxtasksperchild=1) as pool:
         report(pool.starmap(measure, cases, 1))
 
 
@@ -88,6 +91,8 @@ def cells(name: str) -> list[Cell]:
 
 def contenders(name: str, cell: Cell, kernel: Path) -> dict[str, Call]:
     """Each has inputs of its own if it may overwrite them. A scalar loss has the gradient 1."""
+    from training_liger import FORMS  # importing Liger takes hold of the GPU
+
     task = TrainingTask(Reference(source=FILES[name].read_text()), cell, "cuda")
     model, (*inputs, backward) = task.model(), task.inputs()
     upstream = {key: t if t.dim() else torch.ones_like(t) for key, t in backward.upstream.items()}
@@ -111,18 +116,28 @@ def contenders(name: str, cell: Cell, kernel: Path) -> dict[str, Call]:
 
 def measure(name: str, cell: Cell, kernel: Path) -> Reading:
     """Processes compile side by side, and take turns to compare and to time."""
-    turn = partial(alone_on, gpu_uuids()[0])
-    with turn("inputs"):
-        calls = contenders(name, cell, kernel)
-        torch.cuda.empty_cache()
+    calls = contenders(name, cell, kernel)
+    warm(calls)
+    return compare(name, cell, calls)
+
+
+def turn(purpose: str) -> AbstractContextManager[None]:
+    return alone_on(gpu_uuids()[0], purpose)
+
+
+def warm(calls: dict[str, Call]) -> None:
+    """A form that overwrites its inputs keeps them until it has been compared."""
     with benchmarking_alone(turn):
         for who in (who for who in calls if who != "eager" and "place" not in who):
             calls[who]()
             torch.cuda.empty_cache()
+
+
+def compare(name: str, cell: Cell, calls: dict[str, Call]) -> Reading:
     with turn("timing"):
         require_agreement(calls)
         peaks = {who: peak_bytes(call) for who, call in calls.items()}
-        times = device_times(calls)
+        times = device_times(calls, HEAD_START_CYCLES)
         torch.cuda.empty_cache()
     print(name, cell.label, {who: round(us, 1) for who, us in times.items()}, flush=True)
     return Reading(name, cell, times, peaks)

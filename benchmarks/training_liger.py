@@ -39,8 +39,8 @@ def rope(in_place: bool, model: Any, q: Any, k: Any, cos: Any, sin: Any) -> Any:
     return tuple(tensor.transpose(1, 2) for tensor in rotated)
 
 
-def cross_entropy(in_place: bool, model: Any, logits: Any, target: Any) -> Any:
-    return liger_cross_entropy(logits, target, in_place=in_place).float()
+def cross_entropy(model: Any, logits: Any, target: Any) -> Any:
+    return liger_cross_entropy(logits, target).float()
 
 
 def linear_cross_entropy(chunk: int, model: Any, x: Any, target: Any) -> Any:
@@ -73,7 +73,7 @@ FORMS: dict[str, dict[str, Callable[..., Any]]] = {
     "layernorm": {"Liger": layernorm},
     "swiglu": _both(swiglu),
     "rope": _both(rope),
-    "cross_entropy": _both(cross_entropy),
+    "cross_entropy": {"Liger, in place": cross_entropy},
     "linear_cross_entropy": {
         "Liger": partial(linear_cross_entropy, 1),
         "Liger, larger chunks": partial(linear_cross_entropy, 16),

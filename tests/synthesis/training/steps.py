@@ -1,9 +1,18 @@
 """Runs generated training steps in the interpreter's process, against the judge's own ruler."""
 
+import random
+from unittest import mock
+
 from tests.synthesis import harness
 
 
 def check(contract, directions):
+    """The judge's seeds are secret; a test's are fixed."""
+    with mock.patch("secrets.randbits", random.Random(0).getrandbits):
+        return check_directions(contract, directions)
+
+
+def check_directions(contract, directions):
     from warpwright.evaluator.judge.variations import other_uses
 
     outcome = harness.Outcome()
@@ -23,6 +32,25 @@ def check(contract, directions):
                 outcome.launches.setdefault(name, len(harness.LAUNCHES))
             outcome.library[name], outcome.sources[name] = draft.library_ops, draft.source
     return outcome
+
+
+def compile_steps(contract):
+    """The resources of each direction's kernels at the first cell."""
+    import torch
+    from torch._subclasses import FakeTensorMode
+
+    from warpwright.evaluator.gradients import TrainingTask
+    from warpwright.evaluator.worker.models import Instance
+
+    resources = {}
+    for name, draft in harness.drafts(contract).items():
+        module = harness.load(draft.source)
+        harness.LAUNCHES.clear()
+        with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+            task = TrainingTask(contract.reference, contract.cells[0])
+            Instance(module.ModelNew().train(task.model().training)).call(*task.inputs())
+        resources[name] = [launch.resources for launch in harness.LAUNCHES]
+    return resources
 
 
 def trials_of(contract, cell):

@@ -1,8 +1,12 @@
 """Generated backward passes: each case with the launches of its first direction."""
 
+import re
+
 import pytest
 
+from tests.synthesis.conftest import pool
 from tests.synthesis.harness import Case
+from tests.synthesis.training import steps
 
 TWO = ("n=11", "n=20")
 HALF = "dtype=bfloat16"
@@ -15,6 +19,14 @@ def case(body, inputs, init="pass", shapes=TWO):
     return Case(body, inputs, init, shapes)
 
 
+IGNORING = Case(
+    "F.cross_entropy(x.float(), y)",
+    {
+        "x": f"randn(n, 4200, {HALF}) - 200",
+        "y": "randint(0, 4200, (n,)).where(arange(n) % 3 > 0, -100)",
+    },
+    n=9,
+)
 FUSED = {
     "residual rms norm": (
         case(
@@ -126,12 +138,24 @@ def test_a_backward_pass_is_right_and_fused(train, name):
     assert (outcome.launches[outcome.first], outcome.library[outcome.first]) == (launches, ())
 
 
-@pytest.mark.parametrize("name", MORE)
+SLOW = ("attention with a learnt bias", "convolution", "rotation", "two layers", "scan", "losses")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MORE]
+)
 def test_a_backward_pass_is_right(train, name):
     assert train(MORE[name]).launches
 
 
-@pytest.mark.parametrize("bias", [False, True])
+def test_neither_pass_reads_an_ignored_row(train):
+    source = train(IGNORING).sources["online-statistics"]
+    forward, backward = source.split("def grad_x_kernel")
+    assert "steps = tl.where(" in forward
+    assert re.search(r"tl.load\(\s*x_ptr \+ offsets,\s*mask=in_col & test", backward)
+
+
+@pytest.mark.parametrize("bias", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_loss_over_a_product_can_do_without_the_whole_product(train, bias):
     outcome = train(
         Case(
@@ -182,3 +206,22 @@ ATTENTION = {
 def test_attention_is_streamed_in_both_directions(train, name):
     outcome = train(ATTENTION[name], directions=1)
     assert (outcome.first, outcome.library[outcome.first]) == ("streamed-attention+recomputed", ())
+
+
+EVERY = (
+    {name: case for name, (case, _) in FUSED.items()} | MORE | ATTENTION | {"ignoring": IGNORING}
+)
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    with pool("compile") as workers:
+        yield workers
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EVERY)
+def test_every_direction_compiles(compiler, name):
+    found = compiler.submit(steps.compile_steps, EVERY[name].contract(backward=True)).result()
+    assert all(kernel.registers for kernels in found.values() for kernel in kernels)
+    assert all(found.values())

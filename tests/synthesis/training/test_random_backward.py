@@ -74,12 +74,9 @@ class Layers:
         )
 
 
-def seeds(quick, most):
-    slow = (pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, most))
-    return [*range(quick), *slow]
-
-
-@pytest.mark.parametrize("seed", seeds(3, 200))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed != 1)) for seed in range(200)]
+)
 @pytest.mark.parametrize("kind", [Program, Layers])
 def test_a_random_graph_has_the_gradients_of_its_reference(train, kind, seed):
     outcome = train(kind(seed).case())

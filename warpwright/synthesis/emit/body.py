@@ -21,6 +21,7 @@ from warpwright.synthesis.ir.expr import (
     Load,
     Lookup,
     Op,
+    required_by,
     variables_of,
     walk,
 )
@@ -233,6 +234,8 @@ class Body:
         return self.special(node)
 
     def _comparison(self, margin: Poly) -> str:
+        if (test := required_by(margin)) is not None:
+            return self.value(test)
         positive = Poly({m: factor for m, factor in margin.terms.items() if factor > 0})
         if margin.digits():
             return f"{self.index(margin)} >= 0"

@@ -7,11 +7,14 @@ from warpwright.synthesis.emit.kernel import Launch, Setting
 from warpwright.synthesis.emit.stencil import runs
 from warpwright.synthesis.emit.tiling import Tiling, streams
 from warpwright.synthesis.ir.axes import Nest
+from warpwright.synthesis.ir.expr import required_by
 from warpwright.synthesis.ir.program import Stage
 
 TILES = ((512, 4), (1024, 4), (1024, 8), (2048, 4), (2048, 8), (4096, 8), (512, 2), (256, 2))
 """Elements and warps to start tuning from."""
 STENCIL_TILES = ((1024, 4), (2048, 4), (2048, 8), (512, 2), (4096, 8))
+WAITING_TILES = ((4096, 8), (4096, 4), (8192, 8), (2048, 4), (2048, 2), (8192, 16), (1024, 4))
+"""A program that learns from one load whether to make the others needs more to do after it."""
 ALIGNED = 8
 
 
@@ -25,13 +28,11 @@ def pointwise(name: str, stage: Stage, setting: Setting, shifts: bool = False) -
     body.store(tiling.nest.stores)
 
     launch = tiling.launch(name)
+    waits = any(required_by(margin) for load in stage.loads for margin in load.margins)
+    tiles = STENCIL_TILES if shifts else WAITING_TILES if waits else TILES
     for label, sizes in setting.cells.items():
         elements = prod(axis.extent.at(sizes) for axis in tiling.outer)
-        filling = [
-            tile
-            for tile in (STENCIL_TILES if shifts else TILES)
-            if elements >= tile[0] * setting.multiprocessors
-        ]
+        filling = [tile for tile in tiles if elements >= tile[0] * setting.multiprocessors]
         launch.starts[label] = [
             {**tiling.point(*tile, sizes)} for tile in filling[:6] or TILES[-2:]
         ]

@@ -267,6 +267,18 @@ def lookup(value: Expr, extent: Poly) -> Poly:
     return Lookup(value, extent).poly
 
 
+def margin_for(test: Expr) -> Poly:
+    """A margin that is at least 0 exactly where a test of the data holds."""
+    return Lookup(Op("int32", (test,), "cast"), ZERO + 2).poly - 1
+
+
+def required_by(margin: Poly) -> Expr | None:
+    """The test that a margin stands for, if it is one that `margin_for` made."""
+    picks = (atom.value for atom in margin.atoms() if isinstance(atom, Lookup))
+    tests = (pick.args[0] for pick in picks if pick.args and pick.args[0].dtype == "bool")
+    return next((test for test in tests if margin == margin_for(test)), None)
+
+
 def as_index(value: Expr) -> Poly | None:
     """The value as a polynomial, if it is an integer that positions and sizes decide."""
     if isinstance(value, Const) and value.dtype in ("int32", "int64"):

@@ -18,6 +18,7 @@ from warpwright.synthesis.training.attention_passes import backward_program, for
 from warpwright.synthesis.training.chunks import END, WIDTH, in_chunks
 from warpwright.synthesis.training.column_sums import with_column_sums
 from warpwright.synthesis.training.holding import with_held_values
+from warpwright.synthesis.training.idle_rows import without_idle_reads, without_idle_statistics
 from warpwright.synthesis.training.saving import part
 
 EXPANSION = 2
@@ -56,10 +57,12 @@ def _ways(graph: OpGraph, setting: Setting, contract: Contract) -> dict[str, tup
 
 def _saved(strategy: Strategy, graph: OpGraph, setting: Setting) -> Plan:
     passes = part(graph, setting.sizes)
+    held = with_held_values(passes.backward, setting.sizes)
     forward = Planner(passes.forward, setting)
-    backward = Planner(with_held_values(passes.backward, setting.sizes), setting)
-    second = backward.plan(with_column_sums(backward.program(strategy), setting))
-    return replace(forward.plan(forward.program(strategy)), backward=second)
+    backward = Planner(without_idle_reads(held, setting.sizes), setting)
+    first, second = forward.program(strategy), with_column_sums(backward.program(strategy), setting)
+    first = without_idle_statistics(first, second, passes.private_buffers(first, second))
+    return replace(forward.plan(first), backward=backward.plan(second))
 
 
 def _streamed(strategy: Strategy, graph: OpGraph, setting: Setting) -> Plan:

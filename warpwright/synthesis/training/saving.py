@@ -20,7 +20,8 @@ from warpwright.analysis.opgraph import (
     TensorType,
     needed,
 )
-from warpwright.synthesis.ir.expr import Unsupported
+from warpwright.synthesis.ir.expr import Buffer, Unsupported
+from warpwright.synthesis.ir.program import Program
 from warpwright.synthesis.lowering.builder import RULES
 from warpwright.synthesis.training.holding import RESHAPES, seen_through
 
@@ -34,6 +35,17 @@ class Passes:
     """Its outputs are the results and then the other saved values; `labels` names them all."""
     backward: OpGraph
     """Its inputs are the saved values and the upstream gradients; its outputs, the gradients."""
+
+    def private_buffers(self, forward: Program, backward: Program) -> dict[Buffer, Buffer]:
+        """What is saved and never returned: the forward pass's buffer to the backward pass's."""
+        assert self.forward.gradients is not None
+        names = (value.name for value in self.backward.inputs)
+        inputs = dict(zip(names, backward.inputs, strict=True))
+        outputs = list(zip(self.forward.outputs, forward.outputs, strict=True))
+        return {
+            view.buffer: inputs[self.forward.labels[name]]
+            for name, view in outputs[self.forward.gradients.results :]
+        }
 
 
 def part(
