@@ -8,6 +8,9 @@ OpClass = Literal[
     "view", "matmul", "convolution", "reduction", "scan", "gather", "pooling", "sort", "pointwise"
 ]
 
+FEW_TAPS = 9
+"""A filter of one channel and no more taps than this is as cheap as element-wise work."""
+
 _FAMILIES: dict[OpClass, str] = {
     "view": """view _unsafe_view reshape alias detach expand permute t transpose squeeze unsqueeze
         slice select split split_with_sizes unbind diagonal unfold getitem""",

@@ -4,9 +4,11 @@ import re
 
 import pytest
 
+from tests.synthesis import harness
 from tests.synthesis.conftest import pool
 from tests.synthesis.harness import Case
 from tests.synthesis.training import steps
+from warpwright.evaluator.protocol import EvaluateJob
 
 TWO = ("n=11", "n=20")
 HALF = "dtype=bfloat16"
@@ -58,6 +60,14 @@ FUSED = {
         case("F.cross_entropy(x.float(), torch.where(y % 3 == 0, -100, y))", LOGITS),
         3,
     ),
+    "causal depthwise filter": (
+        case(
+            "F.silu(self.conv(x)[..., : x.shape[-1]])",
+            {"x": "randn(2, 12, 2 * n)"},
+            "self.conv = nn.Conv1d(12, 12, 4, padding=3, groups=12)",
+        ),
+        4,
+    ),
     "picked by index": (case("x.float().log_softmax(-1)[arange(len(y)), y]", LOGITS), 2),
     "softmax": (case("(x * 3 + m).softmax(-1)", {"x": "randn(n, 70)", "m": "randn(n, 70)"}), 2),
 }
@@ -91,6 +101,19 @@ MORE = {
     "batch norm": case("self.norm(x).relu()", IMAGE, "self.norm = nn.BatchNorm2d(8)"),
     "convolution": case(
         "F.max_pool2d(self.conv(x).tanh(), 2)", IMAGE, "self.conv = nn.Conv2d(8, 16, 3, padding=1)"
+    ),
+    "dilated depthwise filter": case(
+        "F.conv2d(x, w, padding=(1, 2), dilation=(1, 2), groups=8)",
+        IMAGE | {"w": "randn(8, 1, 3, 2)"},
+    ),
+    "a loop": case(
+        """
+        h, states = torch.zeros_like(x[:, 0]), []
+        for t in range(6):
+            states.append(h := a[:, t] * h + x[:, t])
+        return torch.stack(states, 1)
+        """,
+        {"a": "rand(n, 6, 8)", "x": "randn(n, 6, 8)"},
     ),
     "two layers": case(
         "self.b(F.gelu(self.a(x)))",
@@ -138,7 +161,15 @@ def test_a_backward_pass_is_right_and_fused(train, name):
     assert (outcome.launches[outcome.first], outcome.library[outcome.first]) == (launches, ())
 
 
-SLOW = ("attention with a learnt bias", "convolution", "rotation", "two layers", "scan", "losses")
+SLOW = (
+    "attention with a learnt bias",
+    "convolution",
+    "rotation",
+    "two layers",
+    "scan",
+    "losses",
+    "a loop",
+)
 
 
 @pytest.mark.parametrize(
@@ -225,3 +256,13 @@ def test_every_direction_compiles(compiler, name):
     found = compiler.submit(steps.compile_steps, EVERY[name].contract(backward=True)).result()
     assert all(kernel.registers for kernels in found.values() for kernel in kernels)
     assert all(found.values())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", FUSED)
+def test_every_direction_passes_the_judge(executor, name):
+    contract = EVERY[name].contract(backward=True)
+    for draft in harness.drafts(contract).values():
+        job = EvaluateJob(contract=contract, source=draft.source, depth="full")
+        verdict = executor.run(job).verdict
+        assert verdict.covers_gradients, verdict.reason

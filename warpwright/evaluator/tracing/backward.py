@@ -57,6 +57,8 @@ class BackwardPass:
         found = torch.autograd.grad(
             roots, [*self._sources.values()], [*self._upstream.values()], allow_unused=True
         )
+        if all(gradient is None for gradient in found):
+            raise Untraceable("no output has a gradient")
         self._found = dict(zip(self._sources, found, strict=True))
 
     def joined_to(self, forward: OpGraph, writer: NodeWriter) -> OpGraph:

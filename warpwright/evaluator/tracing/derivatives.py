@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
+from warpwright.analysis.opclasses import FEW_TAPS
+
 aten = torch.ops.aten
 
 _BY_PYTORCH = """
@@ -154,3 +156,30 @@ def _group_norm_backward(
     stretch, drift = (_affine(total, weight).mean(2, keepdim=True) / space for total in sums)
     of_x = (_affine(grad, weight) - drift - normal * stretch) * inverse
     return _wanted(mask, [of_x.view(x.shape), *(total.sum(0).view(channels) for total in sums)])
+
+
+@_spells(aten.convolution_backward.default)
+def _depthwise_backward(grad: Tensor, x: Tensor, weight: Tensor, _: Any, *settings: Any) -> Any:
+    """Small filters of one channel each, at stride 1. Any other convolution is the library's."""
+    stride, padding, dilation, transposed, _, groups, mask = settings
+    taps = weight.shape[2:]
+    padding, dilation = (list(steps) * (len(taps) // len(steps)) for steps in (padding, dilation))
+    if not all(isinstance(n, int) for n in taps) or taps.numel() > FEW_TAPS or {*stride} != {1}:
+        return NotImplemented
+    rest = [gap * (n - 1) - pad for n, gap, pad in zip(taps, dilation, padding, strict=True)]
+    if transposed or weight.shape[:2] != (groups, 1) or min(rest) < 0:
+        return NotImplemented
+    space = [*range(2, x.dim())]
+    of_x = aten.convolution(
+        grad, weight.flip(space), None, stride, rest, dilation, False, [0], groups
+    )
+    padded = aten.constant_pad_nd(_wide(x), [pad for pad in padding[::-1] for _ in "lr"])
+
+    def of_taps(window: Tensor, axis: int) -> Tensor:
+        if axis == x.dim():
+            return (_wide(grad) * window).sum([0, *space])
+        starts = (tap * dilation[axis - 2] for tap in range(weight.shape[axis]))
+        parts = [of_taps(window.narrow(axis, at, grad.shape[axis]), axis + 1) for at in starts]
+        return torch.stack(parts, 1)
+
+    return _wanted(mask, [of_x, of_taps(padded, 2).unsqueeze(1), _wide(grad).sum([0, *space])])

@@ -21,6 +21,8 @@ from warpwright.synthesis.training.holding import with_held_values
 from warpwright.synthesis.training.idle_rows import without_idle_reads, without_idle_statistics
 from warpwright.synthesis.training.saving import part
 
+MOST_NODES = 2000
+"""A larger graph, such as a long loop written out, falls into too many kernels anyway."""
 EXPANSION = 2
 """A product this many times larger than its operands may be worth computing twice."""
 IN_CHUNKS = ", with the product computed again in chunks for the backward pass"
@@ -32,15 +34,19 @@ Planning = Callable[[OpGraph, Setting], Plan]
 def training_designs(
     graphs: Sequence[OpGraph], settings: Sequence[Setting], contract: Contract
 ) -> Iterator[Design]:
+    if any(len(graph.nodes) > MOST_NODES for graph in graphs):
+        return
     for suffix, (addition, planning) in _ways(graphs[0], settings[0], contract).items():
-        with contextlib.suppress(Unsupported):
+        with contextlib.suppress(Unsupported, RecursionError):  # a chain that is too deep
             yield Design(suffix, addition, list(map(planning, graphs, settings)))
 
 
 def _ways(graph: OpGraph, setting: Setting, contract: Contract) -> dict[str, tuple[str, Planning]]:
     """The library's products come first: those of a backward pass have little to fuse with."""
     found = strategies(graph, setting, contract)
-    multiplies = any(op_class(node) in ("matmul", "convolution") for node in graph.nodes)
+    multiplies = any(
+        op_class(n) == "matmul" or n.family == "convolution_backward" for n in graph.nodes
+    )
     plain = "library" if multiplies and "library" in found else next(iter(found))
     ways: dict[str, tuple[str, Planning]] = {
         suffix: (addition, partial(_saved, strategy))
@@ -50,7 +56,7 @@ def _ways(graph: OpGraph, setting: Setting, contract: Contract) -> dict[str, tup
     if "library" in found:
         ways["chunks"] = IN_CHUNKS, partial(_chunked, found["library"][0])
     sparing = contract.objective == "memory" or contract.constraints.max_memory_bytes
-    saving = ["channels-last", plain]
+    saving = ["channels-last", plain] if multiplies else [plain]
     order = ["recomputed", *(["chunks", *saving] if sparing else [*saving, "chunks"]), *ways]
     return {suffix: ways[suffix] for suffix in order if suffix in ways}
 

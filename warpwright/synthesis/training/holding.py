@@ -29,6 +29,8 @@ def with_held_values(
     for node in graph.nodes:
         if op_class(node) == "matmul" and node.name not in streamed:
             held |= dict.fromkeys(computed(node.reads[-2:]), "operand")
+        if node.family == "convolution":
+            held |= dict.fromkeys(computed([_unpadded(node.reads[0], nodes)]), "operand")
         size = types[node.name].numel(sizes) if node.type else 0
         for name in computed(node.reads) if op_class(node) != "view" else ():
             if len(chains[name]) >= LONG_CHAIN and size >= SPREAD * types[name].numel(sizes):
@@ -37,6 +39,13 @@ def with_held_values(
         if op_class(node) in ("pointwise", "view"):
             chains[node.name] = {*[node.name] * (op_class(node) != "view")}.union(*before)
     return graph.model_copy(update={"held": held})
+
+
+def _unpadded(name: str, nodes: Mapping[str, Node]) -> str:
+    """The gradient of a slice is zeros around a value, whose own rows are better aligned."""
+    while name in nodes and nodes[name].family == "slice_scatter":
+        name = nodes[name].reads[-1]
+    return name
 
 
 def seen_through(families: Container[str], name: str, nodes: Mapping[str, Node]) -> str:

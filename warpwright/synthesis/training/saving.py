@@ -5,12 +5,13 @@ and library calls are not. What is saved is the cut between those and the backwa
 which the fewest bytes move.
 """
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from warpwright.analysis.dtypes import HALF
-from warpwright.analysis.opclasses import op_class
+from warpwright.analysis.opclasses import FEW_TAPS, op_class
 from warpwright.analysis.opgraph import (
     RESERVED_NAMES,
     Input,
@@ -20,6 +21,7 @@ from warpwright.analysis.opgraph import (
     TensorType,
     needed,
 )
+from warpwright.analysis.sizes import poly, product
 from warpwright.synthesis.ir.expr import Buffer, Unsupported
 from warpwright.synthesis.ir.program import Program
 from warpwright.synthesis.lowering.builder import RULES
@@ -187,6 +189,9 @@ class _Parting:
         return op_class(node) == "view" or self._fuses(node) or node.name in self.repeated
 
     def _fuses(self, node: Node) -> bool:
+        if node.family == "convolution" and not node.args["transposed"]:
+            _, channels, *taps = self.types[node.reads[1]].shape
+            return channels == 1 and (product(map(poly, taps)).constant or math.inf) <= FEW_TAPS
         plain = op_class(node) in ("pointwise", "gather") and node.type is not None
         return plain and (node.op in RULES or node.family in RULES)
 
