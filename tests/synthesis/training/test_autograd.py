@@ -34,6 +34,11 @@ def with_a_gradient_outside_the_contract(model, x, gain):
     return model(x, gain.requires_grad_()).square().sum()
 
 
+def with_a_hook(model, x, gain):
+    model.linear.register_full_backward_hook(lambda module, of_inputs, _: (of_inputs[0] * 2,))
+    return model(x, gain).square().sum()
+
+
 def penalised(model, x, gain):
     (slope,) = torch.autograd.grad(model(x, gain).sum(), x, create_graph=True)
     return slope.square().sum()
@@ -66,8 +71,9 @@ def test_the_kernels_give_the_references_gradients(interpreter, loss):
     assert interpreter.submit(compare, loss).result() > 0
 
 
-def test_a_gradient_that_the_kernels_lack_comes_from_the_reference(interpreter):
-    assert interpreter.submit(compare, with_a_gradient_outside_the_contract).result() == 0
+@pytest.mark.parametrize("loss", [with_a_gradient_outside_the_contract, with_a_hook])
+def test_what_the_kernels_lack_comes_from_the_reference(interpreter, loss):
+    assert interpreter.submit(compare, loss).result() == 0
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,9 @@ MORE = {
         "y = (x * 2).sigmoid()\nreturn {'a': y, 'b': y, 'c': y.flatten(), 'x': x, 'd': y.detach()}",
         {"x": "randn(n, 12)", "unused": "randn(3)"},
     ),
+    "a view that only the library can take": case(
+        "x.as_strided((4 * len(x), 3), (3, 1)).sin()", {"x": "randn(n, 12)"}
+    ),
     "a copy into a slice": case(
         "y = x.clone()\ny[:, :4] = x[:, :4] * w\nreturn y", {"x": "randn(n, 12)", "w": "randn(4)"}
     ),

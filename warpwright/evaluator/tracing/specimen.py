@@ -65,7 +65,7 @@ class Specimen:
         return {
             path: type(module).__name__
             for path, module in self.modules.items()
-            if module is not self.model and not (module._forward_hooks or module._forward_pre_hooks)
+            if module is not self.model and not _has_hooks(module)
         }
 
     def lengths(self) -> dict[str, int]:
@@ -95,6 +95,11 @@ class Specimen:
                 )
             owner = getattr(owner, name)
         return source
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    forward = module._forward_hooks or module._forward_pre_hooks
+    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
 
 
 def is_plain(value: Any) -> bool:

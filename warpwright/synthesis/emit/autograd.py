@@ -1,6 +1,8 @@
 """The host side of a backward pass: its launcher, and the autograd function that calls both."""
 
+import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import groupby
 
 from warpwright.analysis.dtypes import itemsize
@@ -8,13 +10,14 @@ from warpwright.analysis.opgraph import OpGraph
 from warpwright.synthesis.emit.host import Host, function, shape_source, value_source
 from warpwright.synthesis.emit.text import listed
 from warpwright.synthesis.ir.expr import ALIGNMENT, Buffer, Unsupported
-from warpwright.synthesis.ir.program import Program, Stage, Step, View
+from warpwright.synthesis.ir.program import Call, Program, Stage, Step, View
 
 Needs = frozenset[int]
 """Places among the forward pass's inputs: the gradients that something is computed for."""
 Guarded = tuple[str, list[str]]
 """Lines, with the test under which they run, if there is one."""
 
+_PRODUCT = re.compile(r"(b?mm|addmm|baddbmm|convolution(_backward)?)\.")
 _FUNCTION = """\
 class _Fused{suffix}(torch.autograd.Function):
     @staticmethod
@@ -89,18 +92,28 @@ class BackwardHost(Host):
     def _replaced_by(self, buffer: Buffer, step: Step) -> Buffer | None:
         if not isinstance(step, Stage) or not step.is_pointwise or step.multiplies:
             return None
-        forward, steps = self.forward.graph, self.program.steps
-        private = {forward.labels[name] for name in forward.outputs[self.gradients.results :]}
-        pairs = zip(self.graph.inputs, self.program.inputs, strict=True)
-        barred = {b for value, b in pairs if value.name not in private} | self.program.kept
-        barred |= {b for later in steps[steps.index(step) + 1 :] for b in later.reads}
-        store = step.stores[0]
-        for spent in sorted(step.reads - barred, key=lambda b: b.name):
+        steps, store = self.program.steps, step.stores[0]
+        later = {b for other in steps[steps.index(step) + 1 :] for b in other.reads}
+        for spent in sorted(step.reads - later - self._not_ours, key=lambda b: b.name):
             offsets = {load.offset for load in step.loads if load.buffer == spent}
             alike = (spent.numel, spent.dtype) == (buffer.numel, buffer.dtype)
             if alike and store.buffer == buffer and offsets == {store.offset}:
                 return spent
         return None
+
+    @cached_property
+    def _not_ours(self) -> set[Buffer]:
+        """What a caller can see, or may share its memory with something that a caller can."""
+        forward = self.forward
+        saved = list(zip(forward.graph.outputs, forward.program.outputs, strict=True))
+        private = {
+            forward.graph.labels[name]
+            for name, view in saved[self.gradients.results :]
+            if view.buffer not in _maybe_aliased(forward.program)
+        }
+        pairs = zip(self.graph.inputs, self.program.inputs, strict=True)
+        given = {buffer for value, buffer in pairs if value.name not in private}
+        return given | self.program.kept | _maybe_aliased(self.program)
 
     def test_of(self, step: Step) -> str:
         return self._test(self._needs_of(step))
@@ -169,6 +182,12 @@ class BackwardHost(Host):
             f"return {forward.returns.format(*results)}",
         ]
         return function(f"_launch{suffix}", parameters, lines)
+
+
+def _maybe_aliased(program: Program) -> set[Buffer]:
+    """Any library call but a product might return a view of its operand."""
+    calls = (s for s in program.steps if isinstance(s, Call) and not _PRODUCT.match(s.op))
+    return {buffer for call in calls for buffer in call.reads | call.writes}
 
 
 def guarded_lines(parts: Sequence[Guarded]) -> list[str]:
