@@ -324,6 +324,13 @@ REDUCTIONS = {
         ),
         1,
     ),
+    "top k among ties and near ties": (
+        Case(
+            "tuple(x.topk(5, -1))",
+            {"x": "1 + (randn(n, 96).argsort(-1) * 2.0**-23).index_fill(1, arange(40), 0.0)"},
+        ),
+        1,
+    ),
     "bottom k": (Case("tuple(x.topk(3, 1, largest=False))", CUBE), 1),
     "running sums": (Case("x.cumsum(1), (x * 0.1 + 1).cumprod(1)", CUBE), 1),
     "reversed sum": (Case("x.flip(1).cumsum(1).flip(1)", X), 1),
@@ -504,7 +511,7 @@ PRODUCTS = {
             "(x.pow(2).sum(-1)[:, None] - 2 * x @ c.T + c.pow(2).sum(-1)).amin(-1)",
             X | {"c": "randn(300, 40)"},
         ),
-        4,
+        3,
     ),
     "loss": (
         Case(

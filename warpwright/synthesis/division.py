@@ -15,11 +15,15 @@ def with_cheap_division(nest: Nest) -> Nest:
     """
     rounds = any(map(_is_coarse_rounding, walk(nest.values)))
 
+    inverted: set[Expr] = set()
+
     def cheaper(node: Expr) -> Expr | None:
         if not (parts := ops.operands(node, "div")) or node.dtype != "float32":
             return None
         dividend, divisor = parts
-        if not dividend.variables - divisor.variables:
+        if dividend.variables - divisor.variables:
+            inverted.add(divisor)
+        if divisor not in inverted:
             return ops.op("exact_div", *parts) if rounds else None
         if rounds:
             return ops.op("quotient", dividend, divisor, ops.op("exact_div", 1, divisor))

@@ -6,8 +6,10 @@ from warpwright.analysis.sizes import Poly, Var, nonnegative, product
 from warpwright.synthesis.fusion import fuse
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import (
+    Aside,
     Dot,
     Expr,
+    Lane,
     Load,
     Lookup,
     Mix,
@@ -22,11 +24,38 @@ from warpwright.synthesis.lowering.products import PARTIAL
 from warpwright.synthesis.shapes import attention_axes, product_axes
 
 MOST_ACCUMULATORS = 4
+LONGEST_ASIDE = 128
 
 
 def fused(program: Program) -> Program:
     """An intermediate that was stored on purpose joins its product before a later reader can."""
-    return _with_epilogues(fuse(_with_epilogues(program, early=True)))
+    return _with_row_sums(_with_epilogues(fuse(_with_epilogues(program, early=True))))
+
+
+def _with_row_sums(program: Program) -> Program:
+    """A reduced product reads its rows anyway, so it can take their short sums, such as norms."""
+    for buffer, source in definitions(program).items():
+        readers, (value,) = [s for s in program.steps if buffer in s.reads], source.values
+        plain = (
+            isinstance(value, Reduce) and value.kind == "sum" and find(Reduce, [value]) == [value]
+        )
+        plain = plain and source.column in value.args[0].variables
+        short = 1 < (source.columns.constant or 0) <= LONGEST_ASIDE and not source.multiplies
+        if not (plain and short and len(readers) == 1) or buffer in program.kept:
+            continue
+        reader = readers[0]
+        if not isinstance(reader, Stage) or reader.is_pointwise or not reader.multiplies:
+            continue
+        operands = find(Load, find(Dot, reader.values))
+        loads = [load for load in reader.loads if load.buffer == buffer]
+        by_row = all(x.offset == reader.row.poly and not x.margins for x in loads)
+        if by_row and source.reads <= {x.buffer for x in operands} and loads[0] not in operands:
+            lane = Lane("lane", source.columns)
+            term = Rewriter({source.row: reader.row.poly, source.column: lane.poly})(value.args[0])
+            joined = reader.rewritten(Rewriter(parts={loads[0]: Aside(value.dtype, (term,))}))
+            steps = tuple(joined if step is reader else step for step in program.steps)
+            return _with_row_sums(replace(program, steps=steps).pruned())
+    return program
 
 
 def _with_epilogues(program: Program, early: bool = False) -> Program:

@@ -28,14 +28,15 @@ from warpwright.synthesis.shapes import (
 TILES = (
     (128, 64, 8, 2, 128),
     (64, 64, 4, 3, 255),
+    (64, 64, 4, 2, 168),
     (128, 128, 8, 3, 255),
     (128, 64, 8, 3, 255),
     (128, 64, 4, 2, 255),
     (64, 64, 4, 2, 255),
     (64, 32, 4, 4, 255),
 )
-"""Queries, keys, warps, stages and registers to start tuning from. Under the first, two programs
-share a multiprocessor, and one's softmax overlaps the other's products."""
+"""Queries, keys, warps, stages and registers to start tuning from. With fewer registers more
+programs share a multiprocessor, and one's softmax overlaps another's products."""
 BAND = 8
 MOST_PARTS = 64
 SCRATCH = ("part_mixed", "part_peak", "part_total")
@@ -79,7 +80,7 @@ class _Attention:
             **({"PARTS": powers(1, MOST_PARTS)} if split else {}),
         }
         if setting.device.backend == "cuda" and large:
-            self.launch.space["maxnreg"] = [128, 168, 255]
+            self.launch.space |= {"maxnreg": [128, 168, 255], "HOLD_QUERIES": [False, True]}
         self.depth, self.width = self._whole(axes.depth, "k"), self._whole(axes.width, "width")
 
     def _weights_type(self) -> str:
@@ -142,6 +143,12 @@ class _Attention:
             for operand in dot.args
             if key not in operand.variables
         }
+        if "HOLD_QUERIES" in self.launch.space:
+            with body.block("if HOLD_QUERIES"):
+                body.line("# Computed, they stay in registers and leave their shared memory free.")
+                for name in held.values():
+                    live = f"{body.known[query.axis]} < {text.size(query.axis.extent)}"
+                    body.line(f"{name} = tl.where({live}, {name}, tl.zeros_like({name}))")
         body.hoist(roots, [key, self.axes.depth])
         state = RunningSoftmax(body, self.score, self.width.block, self.bounded)
         ragged = overhangs(key, self.launch.space["BLOCK_N"])
@@ -232,7 +239,7 @@ class _Attention:
             point: Point = {"BLOCK_M": queries, "BLOCK_N": keys, "num_stages": stages}
             point["num_warps"] = warps if queries >= 128 else 4
             if "maxnreg" in self.launch.space:
-                point["maxnreg"] = registers if queries >= 128 else 255
+                point |= {"maxnreg": registers, "HOLD_QUERIES": registers == 168}
             if self.split:
                 programs = heads * -(-axes.query.extent.at(sizes) // queries)
                 wanted = min(

@@ -25,7 +25,7 @@ from warpwright.synthesis.ir.expr import (
     variables_of,
     walk,
 )
-from warpwright.synthesis.ir.ops import rounding_of
+from warpwright.synthesis.ir.ops import operands, rounding_of
 from warpwright.synthesis.ir.program import Store
 
 LONGEST = 64
@@ -59,7 +59,7 @@ _CALLS = {
             "finite",
         ]
     },
-    **{"floordiv": "_floor_div", "exact_div": "tl.div_rn"},
+    **{"floordiv": "_floor_div", "exact_div": "tl.div_rn", "rarely": "tl.where"},
 }
 _IN_DOUBLE = {"exact_div": "libdevice.div_rn"} | {
     name: f"libdevice.{name}" for name in ["tanh", "expm1", "log1p", "pow", "rsqrt"]
@@ -150,6 +150,22 @@ class Body:
         for node in walk(roots, stop=settled):
             if settled(node) and not isinstance(node, Const):
                 self.named(node)
+
+    def branch_on_rare(self, roots: Iterable[Expr]) -> None:
+        """Compute what is rarely needed only if some row of the tile needs it."""
+        rare = [node for node in walk(roots) if operands(node, "rarely")]
+        for condition in dict.fromkeys(node.args[0] for node in rare):
+            own = [node for node in rare if node.args[0] == condition]
+            names = [self.let("pick", self.value(node.args[2])) for node in own]
+            flags = f"{self.named(condition)}.to(tl.int32)"
+            if mask := self.mask(condition.variables):
+                flags = f"tl.where({mask}, {flags}, 0)"
+            with self.block(
+                f"if {f'tl.max({flags})' if condition.variables & self.tiled else flags} > 0"
+            ):
+                for name, node in zip(names, own, strict=True):
+                    self.line(f"{name} = {self.value(node.args[1])}")
+            self.known.update(zip(own, names, strict=True))
 
     def named(self, node: Expr) -> str:
         source = self.value(node)

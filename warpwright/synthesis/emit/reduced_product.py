@@ -1,6 +1,7 @@
 """The schedule of a matrix product whose rows are reduced at once, so that it is never stored."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from warpwright.analysis.sizes import Var
 from warpwright.synthesis.emit.accumulate import Accumulator, block_choices
@@ -13,6 +14,7 @@ from warpwright.synthesis.emit.rows import Rows, State
 from warpwright.synthesis.emit.statistics import Place
 from warpwright.synthesis.emit.text import grouped, tl_type
 from warpwright.synthesis.emit.tiling import Tiling, power_of_two, powers
+from warpwright.synthesis.ir.expr import Expr
 from warpwright.synthesis.ir.program import Stage
 from warpwright.synthesis.shapes import product_axes
 
@@ -22,6 +24,11 @@ ENOUGH_ROWS = 128 * 4
 
 
 class _ProductTiling(Tiling):
+    def body(self) -> Body:
+        body = super().body()
+        body.special = partial(_aside, body)
+        return body
+
     def choices(self, axis: Var) -> list[Knob]:
         return block_choices(axis.extent, self.setting)
 
@@ -82,6 +89,17 @@ def reduced_product(name: str, stage: Stage, setting: Setting) -> Launch:
             filling = power_of_two(setting.multiprocessors // programs + 1) // 2
             point["PARTS"] = max(1, min(filling, power_of_two(steps), MOST_PARTS))
     return launch
+
+
+def _aside(body: Body, node: Expr) -> str:
+    (term,) = node.args
+    (lane,) = term.variables - node.variables
+    block = power_of_two(lane.extent.constant or 0)
+    if lane not in body.known:
+        Span(lane, "lane", "0", str(block), block != lane.extent).define(body, 1)
+    mask, source = body.mask([lane]), body.value(term)
+    source = f"tl.where({mask}, {source}, 0)" if mask else source
+    return body.let("row_sum", f"tl.sum({source}, 1, keep_dims=True)")
 
 
 def _reduced(

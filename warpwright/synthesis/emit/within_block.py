@@ -2,7 +2,7 @@
 
 from math import prod
 
-from warpwright.analysis.sizes import poly
+from warpwright.analysis.sizes import Var, poly
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Knob, Launch, Setting
@@ -10,8 +10,9 @@ from warpwright.synthesis.emit.rows import Rows
 from warpwright.synthesis.emit.statistics import Exponential, Place, Statistic
 from warpwright.synthesis.emit.tiling import power_of_two
 from warpwright.synthesis.ir.axes import Nest
-from warpwright.synthesis.ir.expr import Expr, Load, Reduce, Scan
-from warpwright.synthesis.ir.program import Stage
+from warpwright.synthesis.ir.expr import Expr, Load, Reduce, Scan, holds
+from warpwright.synthesis.ir.ops import where
+from warpwright.synthesis.ir.program import Stage, Store
 
 LONGEST_RESIDENT_ROW = 32768
 MOST_SEGMENTS = 8
@@ -40,7 +41,8 @@ def resident(name: str, stage: Stage, setting: Setting, segmented: bool = False)
     tiling.locate(body, tiling.outer, "tl.program_id(0)")
     for axis in tiling.inner:
         tiling.define(body, axis)
-    body.store(rows.nest.stores)
+    body.branch_on_rare(rows.nest.values)
+    body.store(_side_by_side(rows, body))
 
     launch = rows.launch(name)
     copies = prod(a.extent.at(setting.sizes) for a in nest.axes) // prod(
@@ -71,6 +73,26 @@ def resident(name: str, stage: Stage, setting: Setting, segmented: bool = False)
         setting.sizes,
     )
     return launch
+
+
+def _side_by_side(rows: Rows, body: Body) -> list[Store]:
+    """The stores, with a row's neighbouring results as one: each store changes layout."""
+    stores = list(rows.nest.stores)
+    for buffer in dict.fromkeys(store.buffer for store in rows.row_stores):
+        first, *others = own = [store for store in stores if store.buffer == buffer]
+        adjacent = all(s.offset == first.offset + n for n, s in enumerate(own))
+        if not (others and adjacent and first in rows.row_stores and rows.tiling.inner):
+            continue
+        rank, value = Var(f"{buffer.name} rank", poly(len(own))), first.value
+        vector = rows.tiling.along(rows.tiling.inner[-1], f"tl.arange(0, {power_of_two(len(own))})")
+        name = body.known[rank] = body.let("rank", vector)
+        if power_of_two(len(own)) > len(own):
+            body.masks[rank] = body.let("in_rank", f"{name} < {len(own)}")
+        for number, store in enumerate(others, start=1):
+            value = where(holds(rank.poly - number), store.value, value)
+        stores = [s for s in stores if s not in own]
+        stores.append(Store(buffer, first.offset + rank.poly, value))
+    return stores
 
 
 def in_segments(nest: Nest) -> Nest:

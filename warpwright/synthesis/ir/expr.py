@@ -27,6 +27,10 @@ class Depth(Var):
     """The index that a matrix product sums over."""
 
 
+class Lane(Var):
+    """The index that an `Aside` sums over."""
+
+
 @dataclass(frozen=True)
 class Buffer:
     """A contiguous tensor in device memory."""
@@ -214,6 +218,15 @@ class Mix(Expr):
     @cached_property
     def variables(self) -> frozenset[Var]:
         return frozenset(v for arg in self.args for v in arg.variables if not isinstance(v, Column))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Aside(Expr):
+    """A short sum over every `Lane`, which a product's kernel takes for each row of its tile."""
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return frozenset(v for v in self.args[0].variables if not isinstance(v, Lane))
 
 
 class Lookup(Atom):

@@ -137,6 +137,8 @@ def rebuilt(node: Op, args: tuple[Expr, ...]) -> Expr:
         return cast(args[0], node.dtype)
     if dtype := rounding_of(node):
         return rounded(args[0], dtype)
+    if node.dtype not in (node.args[0].dtype, "bool"):
+        return Op(node.dtype, args, node.name)
     return op(node.name, *args)
 
 
