@@ -187,6 +187,21 @@ def test_a_rival_slowed_by_a_busy_host_does_not_raise_the_speedup(store):
     assert (choice.rival.cost.value, choice.speedup.value) == pytest.approx((400, 4))
 
 
+def test_a_busy_host_that_slows_both_sides_makes_no_loss_of_a_gain(store):
+    class BusyHost(SimulatedGpu):
+        def _evaluate(self, job):
+            evaluation = super()._evaluate(job)
+            if not any(rival.incumbent for rival in job.rivals.values()):
+                return evaluation
+            ours, theirs = (timing(us).model_copy(update={"host_bound": True}) for us in (450, 600))
+            late = {"timings": {"default": ours}, "rival_timings": {"default": theirs}}
+            return evaluation.model_copy(update=late)
+
+    ledger = finished(store, ScriptedAuthor(kernel(300)), gpu=BusyHost())
+    assert ledger.outcome.choices[0].candidate == 1
+    assert ledger.outcome.speedup == pytest.approx(400 / 300)
+
+
 def test_a_dearer_launch_is_not_delivered_for_its_faster_kernel(store):
     class DearLaunch(SimulatedGpu):
         def _evaluate(self, job):

@@ -12,6 +12,8 @@ from warpwright.contract.readings import Evaluation
 NEAR_FLOOR = 1.05
 LAUNCH_US = 5.0
 """A launch and one cold trip to memory, which the floor leaves out and no kernel can."""
+UNSEEN_BEHIND_THE_HOST = 0.15
+"""Device time to gain, as a share of the host's, that a host-bound cell's noise would hide."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,10 @@ def _unbeatable(situation: Situation, cell: str, excess: float) -> bool:
         return False
     traffic_us = 1e6 * excess * bound.min_bytes / ceilings.bytes_per_second
     reachable_us = max(floor, traffic_us) if excess > 1 else floor
-    return timing.device_us.value <= max(NEAR_FLOOR * reachable_us, reachable_us + LAUNCH_US)
+    slack_us = max((NEAR_FLOOR - 1) * reachable_us, LAUNCH_US)
+    if timing.host_bound:
+        slack_us = max(slack_us, LAUNCH_US + UNSEEN_BEHIND_THE_HOST * timing.cost.value)
+    return timing.device_us.value <= reachable_us + slack_us
 
 
 def _decide_untimed(

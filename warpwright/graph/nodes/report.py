@@ -23,6 +23,8 @@ from warpwright.seeds_db.library import Library
 from warpwright.seeds_db.records import Structure
 
 WIDEST_TIE = 0.03
+CLEAR_LOSS = 0.9
+"""Device times repeat so well that below this speed-up no timing side by side is needed."""
 RUNNERS_UP = 3
 
 
@@ -59,7 +61,7 @@ def report(run: RunContext, state: State) -> State:
 def _deliver(run: RunContext, situation: Situation) -> tuple[Delivery, list[str]]:
     notes: list[str] = []
     for lineup in _lineups(situation):
-        choices = tuple(Choice(cell=cell, candidate=c.number) for cell, c in lineup.items())
+        choices = tuple(_first_choice(situation, cell, c) for cell, c in lineup.items())
         delivery = _checked(run, situation, choices)
         if delivery.final.verdict.correct:
             revised = tuple(_against_incumbent(situation, delivery.final, c) for c in choices)
@@ -114,12 +116,26 @@ def _checked(run: RunContext, situation: Situation, choices: tuple[Choice, ...])
 
 def _against_incumbent(situation: Situation, final: Evaluation, choice: Choice) -> Choice:
     """Ours must hold its own both in a stream of calls and by the gate. Ties go to our kernel."""
-    speedup = final.speedup(choice.cell)
+    if choice.candidate is None:
+        return choice
+    speedup = _measured(situation, final, choice).speedup
     if not (final.gate and speedup):
         return choice
     gain = min(speedup.value, final.gate.cell_gains[choice.cell].value)
     if gain >= 1 - min(final.gate.noise, WIDEST_TIE):
         return choice
+    return _lost(situation, choice, gain)
+
+
+def _first_choice(situation: Situation, cell: str, candidate: Candidate) -> Choice:
+    choice = Choice(cell=cell, candidate=candidate.number)
+    ours, best = candidate.timings.get(cell), situation.survey.best_incumbent(cell)
+    if ours and best and not ours.host_bound and best[1].cost.value < CLEAR_LOSS * ours.cost.value:
+        return _lost(situation, choice, best[1].cost.value / ours.cost.value)
+    return choice
+
+
+def _lost(situation: Situation, choice: Choice, gain: float) -> Choice:
     incumbent = _incumbent(situation, choice.cell)
     reason = f"Candidate {choice.candidate} reached only {gain:.2f}x of {incumbent} here."
     return Choice(cell=choice.cell, incumbent=incumbent, reason=reason)
@@ -135,11 +151,17 @@ def _cells(situation: Situation) -> list[str]:
 
 
 def _measured(situation: Situation, final: Evaluation, choice: Choice) -> Choice:
-    """A busy host slows a host-bound rival, so that is never taken for slower than at baseline."""
-    rival, speedup = final.rival_timings.get(choice.cell), final.speedup(choice.cell)
-    best = None if choice.incumbent else situation.survey.best_incumbent(choice.cell)
-    if rival and best and rival.host_bound and rival.cost.value > best[1].cost.value:
-        rival, speedup = best[1], best[1].cost.over(final.timings[choice.cell].cost)
+    """A busy host may slow a host-bound rival more than it slows ours. So the speed-up is the
+    lesser of two: side by side, and with each at its best so far."""
+    cell = choice.cell
+    rival, speedup = final.rival_timings.get(cell), final.speedup(cell)
+    best = situation.survey.best_incumbent(cell)
+    if choice.candidate is not None and rival and speedup and best and rival.host_bound:
+        earlier = situation.ledger.candidate(choice.candidate).timings.get(cell)
+        costs = [timing.cost for timing in (final.timings[cell], earlier) if timing]
+        at_best = best[1].cost.over(min(costs, key=lambda cost: cost.value))
+        if at_best.value < speedup.value and best[1].cost.value < rival.cost.value:
+            rival, speedup = best[1], at_best
     return choice.model_copy(update={"rival": rival, "speedup": speedup})
 
 
