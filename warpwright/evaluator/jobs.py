@@ -34,6 +34,10 @@ HANDLERS = {
 class CrampedError(Exception):
     """The job ran out of GPU memory that other jobs may have held, so its findings are void."""
 
+    def __init__(self, share: float) -> None:
+        self.share = share
+        """The room with which to try again."""
+
 
 @dataclass(frozen=True)
 class Context:
@@ -44,7 +48,8 @@ class Context:
     """Unwound when the handler has returned."""
     is_warm: bool
     """Whether this process has done a job on the task before."""
-    needs_all_memory: bool
+    least_share: float
+    """Of the GPU's memory, whatever the estimate."""
 
     @property
     def description(self) -> Description:
@@ -63,26 +68,26 @@ def serve(place: Place) -> None:
     is_warm = False
     while True:
         order = place.channel.receive(Order)
-        outcome = _outcome(order, place, is_warm, needs_all_memory=False)
-        if outcome is None:
+        share = 0.0
+        while isinstance(outcome := _outcome(order, place, is_warm, share), float):
+            share = outcome
             _tidy(place.host)
-            outcome = _outcome(order, place, is_warm, needs_all_memory=True)
-        assert outcome is not None
         place.channel.send(outcome)
         _tidy(place.host)
         is_warm = True
 
 
-def _outcome(order: Order, place: Place, is_warm: bool, needs_all_memory: bool) -> Outcome | None:
+def _outcome(order: Order, place: Place, is_warm: bool, share: float) -> Outcome | float:
+    """Or the larger share that the job has proved to need."""
     try:
         with contextlib.ExitStack() as exits:
             context = Context(
-                place.host, place.confinement, order.description, exits, is_warm, needs_all_memory
+                place.host, place.confinement, order.description, exits, is_warm, share
             )
             result = pkgutil.resolve_name(HANDLERS[order.job.kind])(order.job, context)
         return Outcome(result=result.model_dump_json())
-    except CrampedError:
-        return None
+    except CrampedError as cramped:
+        return cramped.share
     except WarpwrightError as error:
         return Outcome(failure=Failure.of(error))
     except Refusal as refusal:

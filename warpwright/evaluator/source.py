@@ -14,10 +14,15 @@ _MAX_MESSAGE = 1200
 _serial = itertools.count()
 
 
-def run_module(source: str, file_name: str, tree: ast.Module | None = None) -> ModuleType:
-    """Run `source` (or `tree`, an edit of it) as if it were a file in the working directory."""
+def run_module(
+    source: str, file_name: str, tree: ast.Module | None = None, tag: str | None = None
+) -> ModuleType:
+    """Run `source` (or `tree`, an edit of it) as if it were a file in the working directory.
+
+    With a `tag` the module has the same name in every process. Triton's cache keys may hold it.
+    """
     path = str(Path.cwd() / file_name)
-    module = ModuleType(f"{Path(file_name).stem}_{next(_serial)}")
+    module = ModuleType(f"{Path(file_name).stem}_{tag or next(_serial)}")
     module.__file__ = path
     sys.modules[module.__name__] = module
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)

@@ -147,7 +147,7 @@ class _Bounds:
         access = getattr(_builder, method)
 
         def checked(*arguments: Any, **keywords: Any) -> Any:
-            pointers, mask = arguments[pointers_at].data, arguments[mask_at].data
+            pointers, mask = (np.asarray(arguments[at].data) for at in (pointers_at, mask_at))
             self._check(pointers if mask.all() else pointers[mask.astype(bool)], verb)
             return access(*arguments, **keywords)
 

@@ -1,6 +1,6 @@
 """Estimates of the GPU memory that a job needs, by which jobs are let onto one card together.
 
-They are meant to be close rather than safe: a job that runs out is done again with all the room.
+They are meant to be close rather than safe: a job that runs out is done again with more room.
 """
 
 import math
@@ -42,6 +42,8 @@ class Footprint:
         self._inputs, self._state = _Size.of(signature.inputs), _Size.of(signature.parameters)
         self._results = _Size.of((*signature.outputs, *changed))
         self._between = _LIVE_INTERMEDIATES * description.largest_results.get(cell.label, 0)
+        extents = {spec.shape[0] if spec.shape else 1 for spec in signature.outputs}
+        self._slices = max(*extents, 1) if len(extents) == 1 and not signature.mutated else 1
         self._factor = _WITH_GRADIENTS if signature.gradients else 1.0
 
     @property
@@ -55,7 +57,7 @@ class Footprint:
         frames = frames_for(inputs.bytes + results.bytes)
         wide = _DOUBLE * (inputs.elements + state.elements + self._between)
         if wide > WHOLE_BYTES:
-            wide = _DOUBLE * state.elements + SLICE_BYTES
+            wide = _DOUBLE * state.elements + max(SLICE_BYTES, wide // self._slices)
         kept = inputs.bytes + 2 * state.bytes + results.bytes + _SINGLE * results.elements
         judge = kept + max(wide, _SINGLE * self._between, inputs.bytes)
         shared = state.bytes + frames * (inputs.bytes + results.bytes)

@@ -27,7 +27,10 @@ from warpwright.evaluator.task import set_tf32
 from warpwright.evaluator.worker.messages import Compile, Program
 
 _SMALL = 1 << 22
-_LARGE_SHARE = 0.3
+_LARGE_SHARE, _MOST_SHARE = 0.3, 0.8
+"""The most leaves room for a job or two that compile, which may take a minute to leave."""
+_RETRIES = (_LARGE_SHARE, _MOST_SHARE)
+"""A small job that runs out was most likely crowded by another's excess, and needs no more."""
 
 
 class Session:
@@ -48,7 +51,7 @@ class Session:
         self.bench = Bench(self.device, self.host)
         self._workers: list[Contestant] = []
         self._trials: Trials | None = None
-        self._is_warm, self._needs_all_memory = context.is_warm, context.needs_all_memory
+        self._is_warm, self._least_share = context.is_warm, context.least_share
         self._share, self._failed_allocations = 0.0, self._count_failed_allocations()
         self._ran_out_of_memory = False
         context.exits.callback(self._close)
@@ -95,7 +98,7 @@ class Session:
         """Wait until other jobs leave this many bytes, unless this one has as many already."""
         if not self.on_gpu:
             return
-        share = 1.0 if self._needs_all_memory else share_of_gpu(size)
+        share = max(min(share_of_gpu(size), _MOST_SHARE), self._least_share)
         if share > self._share:
             self._share = share
             self.host.reserve(share)
@@ -169,8 +172,9 @@ class Session:
             or self._count_failed_allocations() > self._failed_allocations
             or any(worker.ran_out_of_memory for worker in self._workers)
         )
-        if was_short and self.on_gpu and self._share < 1 and not self._needs_all_memory:
-            raise CrampedError
+        share = max(self._share, self._least_share)
+        if was_short and self.on_gpu and share < 1:
+            raise CrampedError(next((more for more in _RETRIES if more > 1.3 * share), 1.0))
 
     def _count_failed_allocations(self) -> int:
         return int(torch.cuda.memory_stats().get("num_ooms", 0)) if self.on_gpu else 0

@@ -19,6 +19,7 @@ from warpwright.evaluator.measure.gate import Costs, estimate, is_undecided
 from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.worker.messages import Style
 
+_LONG_US = 500.0
 _ROUNDS, _MAX_ROUNDS = 3, 6
 _SAMPLES_A_ROUND, _FEWEST = 8, 2
 _MICROSECONDS_A_ROUND = 8000
@@ -73,6 +74,11 @@ class Side:
     @property
     def may_be_host_bound(self) -> bool:
         return _median(self.host) > _CLOSE * self.device_us
+
+    @property
+    def is_long(self) -> bool:
+        """Whether its host and wall times are asides, for which one round will do."""
+        return self.device_us > _LONG_US and not self.may_be_host_bound
 
     def calls_a_round(self, fewest: int) -> int:
         return max(min(_SAMPLES_A_ROUND, math.ceil(_MICROSECONDS_A_ROUND / self.device_us)), fewest)
@@ -157,6 +163,8 @@ class Timer:
                 if not side.refusal and (not taken or taken < side.calls_a_round(_FEWEST)):
                     self._device_window(side, first=turn == 0)
         self._card.sample()
+        if number and all(side.refusal or side.is_long for side in sides):
+            return
         for side in _turns(sides, number):
             self._wall_window(side, side if sides[0].trusted else sides[0])
         for turn in range(_HOST_WINDOWS_IF_CLOSE):

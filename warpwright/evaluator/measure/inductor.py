@@ -8,6 +8,8 @@ from unittest import mock
 from warpwright.evaluator.processes.lock import Hold
 
 _SHORT_MS = 1.0
+_FOR_LONG_KERNELS = {"estimation_iters": 2, "max_benchmark_duration": 6}
+"""Their times hardly vary, and a poor choice may take a tenth of a second a call."""
 
 
 class _Compiled(BaseException):
@@ -40,11 +42,13 @@ def benchmarking_alone(
     def in_turn(*arguments: Any, **keywords: Any) -> float:
         nonlocal last_ms
         wants_least = takes_least and keywords.get("return_mode", "min") == "min"
-        if share and wants_least and last_ms <= _SHORT_MS:
-            with share("Inductor's benchmark"):
-                last_ms = measure(*arguments, **keywords)
+        if share and wants_least:
+            if last_ms <= _SHORT_MS:
+                with share("Inductor's benchmark"):
+                    last_ms = measure(*arguments, **keywords)
             if last_ms <= _SHORT_MS:
                 return last_ms
+            keywords = _FOR_LONG_KERNELS | keywords
         with hold("Inductor's benchmark"):
             milliseconds = measure(*arguments, **keywords)
         last_ms = milliseconds if wants_least else last_ms

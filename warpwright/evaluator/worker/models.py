@@ -102,7 +102,7 @@ class KernelFile:
             if self._device.type == "cpu":
                 tree = ClaimGpu(everywhere=self._sees_gpu).visit(tree)
             with without_cuda(self._device):
-                module = run_module(self._source, FILE_NAME, tree)
+                module = run_module(self._source, FILE_NAME, tree, constants.content_hash())
             if not callable(getattr(module, "ModelNew", None)):
                 mend = "with the constructor, parameters and forward of the task's Model"
                 raise Refusal("interface", f"The file defines no ModelNew {mend}.")
