@@ -21,7 +21,7 @@ from warpwright.synthesis.ir.expr import (
     const,
     find,
 )
-from warpwright.synthesis.ir.program import Call, Program, Stage, Step, View, strides_of
+from warpwright.synthesis.ir.program import Call, Program, Stage, Step, Value, View, strides_of
 from warpwright.synthesis.ir.rewrite import Rewriter
 from warpwright.synthesis.shapes import softmax_statistics
 
@@ -73,7 +73,7 @@ def _call(stage: Stage, sizes: Mapping[str, int]) -> Call:
     shape, strides = (tuple(values[n] for n in order) for values in (result.shape, result.strides))
     if not View(store.buffer, shape, strides).is_whole:
         raise Unsupported("the result is no permutation of the library's")
-    arguments = (*operands, repr(bool(margins)), repr(scale))
+    arguments: tuple[Value, ...] = (*operands, repr(bool(margins)), repr(scale))
     return Call("attention", arguments, {}, {None: store.buffer}, tuple(order))
 
 

@@ -52,7 +52,8 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
         tiles = " * ".join([*batch, *counts])
         own = f"tl.range(tl.program_id(0), {tiles}, tl.num_programs(0), flatten=PERSISTENT)"
         with body.block(f"for tile in {own}"):
-            accumulator.write(body, *_located(body, axes, spans, counts, "tile"))
+            left, right = _located(body, axes, spans, counts, "tile")
+            accumulator.write(body, left, right)
             body.line("finished += tl.num_programs(0)")
             located = _located(body, axes, spans, counts, "finished")
             located = phases.in_order(body, located) if phases else located

@@ -28,8 +28,9 @@ def as_patch(span: Span, patch: Sequence[Var], launch: Launch, sizes: Sizes) -> 
     slab = 1
     for axis, letter in zip(reversed(inner), "xy", strict=False):
         lengths = [n for n in (32, 16, 8, 4, 2, 1) if n * slab <= min(SLAB, choices[-1])]
-        wide = [n for n in lengths if n * slab >= NARROWEST]
-        length = min(wide, key=lambda n, axis=axis: max(waste(axis.extent.at(sizes), n), 1.1))
+        extent = axis.extent.at(sizes)
+        wasted = {n: max(waste(extent, n), 1.1) for n in lengths if n * slab >= NARROWEST}
+        length = min(wasted, key=wasted.__getitem__)
         pieces.insert(0, Span(axis, letter, "0", str(length), overhangs(axis, [length])))
         slab *= length
     launch.space[span.block] = [choice for choice in choices if choice >= slab]

@@ -37,6 +37,8 @@ def size(extent: Poly) -> str:
 
 def blocks(extent: Poly, block: str, on_host: bool = False) -> str:
     """How many blocks cover an extent. A block in angle brackets is a knob, on the host."""
+    if extent.constant and block.isdigit():
+        return str(-(-extent.constant // int(block)))
     return f"{'_cdiv' if on_host or block.startswith('<') else 'tl.cdiv'}({size(extent)}, {block})"
 
 

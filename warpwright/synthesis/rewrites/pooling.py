@@ -77,12 +77,13 @@ def _convolution(
     if len(weight) != rank + 2 or not all((sizes, *settings)):
         return None
     sides = []
-    for axis, given in enumerate(zip(window, sizes, *settings, strict=True), start=2):
-        side = (
-            _transposed(*given, image[axis], shape[axis])
-            if node.args["transposed"]
-            else _forward(*given)
-        )
+    for axis, (length, size, stride, padding, gap) in enumerate(
+        zip(window, sizes, *settings, strict=True), start=2
+    ):
+        if node.args["transposed"]:
+            side = _transposed(length, size, stride, padding, gap, image[axis], shape[axis])
+        else:
+            side = _forward(length, size, stride, padding, gap)
         if side is None:
             return None
         sides.append(side)
