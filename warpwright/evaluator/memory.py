@@ -115,6 +115,11 @@ def share_of_gpu(size: float) -> float:
     return min(size / (_CLAIMABLE * total), 1.0)
 
 
+def tells_of_no_memory(message: str) -> bool:
+    """As the allocator, the driver or a library words it."""
+    return "out of memory" in message or "ALLOC_FAILED" in message
+
+
 def _driver() -> Any:
     from cuda.bindings import driver
 
@@ -140,7 +145,7 @@ def _map_on_gpu(handle: Any, size: int) -> int:
 
 def _checked(status: Any, value: Any = None) -> Any:
     if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
-        raise torch.OutOfMemoryError("no room for the tensors that judge and worker share")
+        raise torch.OutOfMemoryError("out of memory for the tensors that judge and worker share")
     if status:
         raise RuntimeError(f"sharing GPU memory failed with {status.name}")
     return value

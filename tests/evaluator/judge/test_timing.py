@@ -4,6 +4,7 @@ import pytest
 
 from tests.evaluator.kit import evaluate, kernel, task
 from warpwright.contract.contract import Constraints
+from warpwright.evaluator.local import LocalExecutor
 from warpwright.evaluator.protocol import Rival
 
 pytestmark = pytest.mark.gpu
@@ -84,3 +85,11 @@ def test_the_sanitizer_sees_a_read_that_changes_no_value(executor):
     if any("compute-sanitizer" in line for line in verdict.not_checked):
         pytest.skip(verdict.not_checked[-1])
     assert verdict.fault == "out-of-bounds"
+
+
+def test_a_job_that_runs_out_of_memory_is_done_again_with_more_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPWRIGHT_LOCK_LOG", str(tmp_path / "log"))
+    greedy = kernel(forward="return launch(x.new_empty(1 << 40))")
+    with LocalExecutor() as executor:
+        assert "out of memory" in evaluate(executor, task(), greedy).verdict.reason
+    assert "80% of the memory" in (tmp_path / "log").read_text()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from warpwright.contract.contract import Contract
 from warpwright.contract.record import Record, digest
 from warpwright.evaluator.backends import Mode
+from warpwright.evaluator.memory import tells_of_no_memory
 from warpwright.evaluator.processes.channel import ChannelClosedError
 from warpwright.evaluator.processes.host import Ending, Host
 from warpwright.evaluator.refusal import Refusal
@@ -101,7 +102,7 @@ class Contestant:
         if reply.failure:
             raise reply.failure.error()
         if reply.fault:
-            self.ran_out_of_memory |= "out of memory" in reply.reason
+            self.ran_out_of_memory |= tells_of_no_memory(reply.reason)
             refusal = Refusal(reply.fault, reply.reason)
             raise refusal if self._loaded else self._end(refusal)
         self._loaded = True

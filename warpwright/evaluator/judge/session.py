@@ -22,7 +22,7 @@ from warpwright.evaluator.judge.trials import Trials
 from warpwright.evaluator.judge.variations import SIGNED, TIES
 from warpwright.evaluator.machine import this_machine
 from warpwright.evaluator.measure.card import Card
-from warpwright.evaluator.memory import open_device, share_of_gpu
+from warpwright.evaluator.memory import open_device, share_of_gpu, tells_of_no_memory
 from warpwright.evaluator.task import set_tf32
 from warpwright.evaluator.worker.messages import Compile, Program
 
@@ -53,8 +53,7 @@ class Session:
         self._trials: Trials | None = None
         self._is_warm, self._least_share = context.is_warm, context.least_share
         self._share, self._failed_allocations = 0.0, self._count_failed_allocations()
-        self._ran_out_of_memory = False
-        context.exits.callback(self._close)
+        context.exits.push(self._close)
         set_tf32(contract.tolerance.tf32)
 
     @property
@@ -157,18 +156,17 @@ class Session:
             with turn:
                 yield
         except torch.OutOfMemoryError as error:
-            self._ran_out_of_memory = True
             raise UnavailableError(
                 "The GPU has too little free memory to hold the task's tensors and their truth.",
                 "Use smaller shapes, or end the other processes on it.",
             ) from error
 
-    def _close(self) -> None:
+    def _close(self, _: object, error: BaseException | None, __: object) -> None:
         """Whatever memory was short for, a verdict or a truth, must not depend on other jobs."""
         self._trials = None
         self.bench.close()
         was_short = (
-            self._ran_out_of_memory
+            (error is not None and tells_of_no_memory(f"{error} {error.__cause__}"))
             or self._count_failed_allocations() > self._failed_allocations
             or any(worker.ran_out_of_memory for worker in self._workers)
         )
