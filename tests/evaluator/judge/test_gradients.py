@@ -1,10 +1,18 @@
 """Under a contract with a backward pass, gradients are results like any other."""
 
+import random
+from unittest import mock
+
 import pytest
+import torch
+import torch.nn.functional as F
 
 from tests.evaluator import kit
 from warpwright.contract.errors import TaskError
+from warpwright.evaluator.gradients import step
+from warpwright.evaluator.judge.trials import Trials
 from warpwright.evaluator.protocol import DescribeJob
+from warpwright.evaluator.tensors import named_outputs
 
 INIT = "self.gain = nn.Parameter(torch.ones(()))"
 TASK = kit.task("return (x * x * self.gain).sum()", init=INIT)
@@ -129,3 +137,34 @@ def test_the_task_says_which_inputs_have_gradients(executor, forward, inputs, ex
 def test_a_task_with_nothing_to_differentiate_is_told_so(executor):
     with pytest.raises(TaskError, match=r"no gradient.*Leave out --backward"):
         gradients(executor, "return x.argmax()", "torch.randn(n), 0, 0")
+
+
+WRITTEN_OUT = """
+scores = (q @ k.mT).float() / 8
+scores = scores.masked_fill(torch.ones(n, n).triu(1) > 0, -torch.inf)
+return scores.softmax(-1).to(v.dtype) @ v
+"""
+
+
+def flash(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def with_a_mean_that_is_off(q, k, v):
+    """The forward pass is right; the backward one takes the softmax's mean 3% too large."""
+    scores = (q.float() @ k.float().mT / 8).masked_fill(torch.ones(64, 64).triu(1) > 0, -torch.inf)
+    total = scores.logsumexp(-1, keepdim=True)
+    return ((scores - total - 0.03 * (total - total.detach())).exp() @ v.float()).to(v.dtype)
+
+
+@pytest.mark.parametrize(("attention", "passes"), [(flash, True), (with_a_mean_that_is_off, False)])
+def test_flash_attentions_gradients_lie_within_the_ruler(attention, passes):
+    heads = "torch.randn(4, 4, n, 64, dtype=torch.bfloat16) for _ in 'qkv'"
+    contract = kit.contract_for(
+        kit.task(WRITTEN_OUT, heads, "n = 64", parameters="q, k, v"), backward=True
+    )
+    with mock.patch("secrets.randbits", random.Random(0).getrandbits):
+        trials = Trials(contract, contract.cells[0], torch.device("cpu"), ())
+        for trial in [trials.own() for _ in range(4)]:
+            results = named_outputs(step(attention, trial.values.arguments, {})).items()
+            assert all(trial.expectation.precision(*result) for result in results) == passes

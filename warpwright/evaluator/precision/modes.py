@@ -116,12 +116,18 @@ class Nudge(TorchDispatchMode):
         self._generator = torch.Generator(device).manual_seed(seed + probe // 2)
         self._sign = -1 if probe % 2 else 1
         self._tf32 = tf32
+        self._coarsest = 0.0
+        """The size of a disturbance in the narrowest type that was seen."""
+        self._multiplied = False
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, operation_name(func)
         selects = name in _SELECTIONS and func._overloadname != "other"
+        if args and isinstance(args[0], torch.Tensor):
+            self._coarsest = max(self._coarsest, _NUDGE.get(args[0].dtype, 0.0))
+        self._multiplied |= name == "bmm"
         if is_glue(func) or (name in COMPARISONS and not selects):
             return func(*args, **kwargs)
         coarse = may_use_tf32(name, self._tf32)
@@ -132,6 +138,8 @@ class Nudge(TorchDispatchMode):
         result = func(*kept, *moved, **kwargs)
         if name == "_log_softmax":  # a difference of terms as large as its operand
             return self._moved(result, args[0].to(result.dtype), coarse=False)
+        if name == "_softmax_backward_data" and self._multiplied:
+            return self._with_mean_moved(result, *args[:3])
         if name in _DIFFERENCES_FROM_ONE and result.dtype == torch.float32:
             return result.copy_(self._moved(result, torch.ones_like(result), coarse=False))
         if not selects:
@@ -143,6 +151,15 @@ class Nudge(TorchDispatchMode):
             return result
         chosen = selection.source.gather(selection.axis, selection.positions)
         return chosen.reshape(result[0].shape), result[1]
+
+    def _with_mean_moved(
+        self, result: torch.Tensor, slopes: torch.Tensor, weights: torch.Tensor, axis: int
+    ) -> torch.Tensor:
+        """A softmax's gradient is a difference from the slopes' weighted mean, which attention
+        kernels take from their rounded output."""
+        size = slopes.float().square().mean(axis, keepdim=True).sqrt_().mul_(self._coarsest)
+        step = torch.empty_like(size).uniform_(-1, 1, generator=self._generator).mul_(size)
+        return result.add((weights * step.nan_to_num_(0, 0, 0)).to(result.dtype), alpha=self._sign)
 
     def _moved(self, tensor: torch.Tensor, scale: torch.Tensor, coarse: bool) -> torch.Tensor:
         if tensor.dtype not in _NUDGE or tensor.device.type != self._generator.device.type:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from warpwright.contract.contract import Tolerance
@@ -155,7 +156,12 @@ class Oracle:
 
     def _probe(self, values: Values, seed: int, number: int) -> Tensors:
         values = _copied(values) if self._mutated else values
-        with Nudge(number, seed, self.task.device, self._tolerance.tf32):
+        # A fused attention's backward pass overflows unless it gets the very scores of its forward.
+        written_out = sdpa_kernel(SDPBackend.MATH) if backward_of(values.arguments) else None
+        with (
+            written_out or contextlib.nullcontext(),
+            Nudge(number, seed, self.task.device, self._tolerance.tf32),
+        ):
             return self._run(values)[1]
 
     def _truth(
