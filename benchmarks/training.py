@@ -1,6 +1,7 @@
 """Optimise the training tasks with --backward, then time them beside torch.compile and Liger.
 
-    python benchmarks/training.py [--task NAME]... [--jobs N] [--out DIR] [--compare-only]
+    python benchmarks/training.py [--task NAME]... [--jobs N] [--out DIR] [--max-trials N]
+                                  [--compare-only]
 
 A time is the device's, with a cold L2, for one forward and one backward pass. Each peer counts
 with its fastest form. The GRPO loss is timed at lengths that its kernel was not tuned on.
@@ -65,19 +66,21 @@ def main() -> None:
     parser.add_argument("--task", action="append", choices=list(FILES))
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("out/training"))
+    parser.add_argument("--max-trials", type=int, help="for each run; 1 takes the first direction")
     parser.add_argument("--compare-only", action="store_true", help="take OUT/TASK/kernel.py as is")
     args = parser.parse_args()
     names = args.task or list(FILES)
     if not args.compare_only:
-        optimise(names, args.out, args.jobs)
+        optimise(names, args.out, args.jobs, args.max_trials)
     cases = [(name, cell, args.out / name / "kernel.py") for name in names for cell in cells(name)]
     with multiprocessing.get_context("spawn").Pool(args.jobs, maxtasksperchild=1) as pool:
         report(pool.starmap(measure, cases, 1))
 
 
-def optimise(names: Sequence[str], out: Path, jobs: int) -> None:
+def optimise(names: Sequence[str], out: Path, jobs: int, max_trials: int | None) -> None:
     rows = [
         {"task": str(FILES[name]), "backward": True, "shapes": GRPO_SHAPES if name == GRPO else []}
+        | ({"max_trials": max_trials} if max_trials else {})
         for name in names
     ]
     for name, run in run_batch(rows, out, jobs).items():

@@ -26,9 +26,8 @@ from warpwright.synthesis.shapes import (
 )
 
 TILES = (
-    (128, 64, 8, 2, 128),
     (64, 64, 4, 3, 255),
-    (64, 64, 4, 2, 168),
+    (128, 64, 8, 2, 128),
     (128, 128, 8, 3, 255),
     (128, 64, 8, 3, 255),
     (128, 64, 4, 2, 255),
@@ -37,6 +36,8 @@ TILES = (
 )
 """Queries, keys, warps, stages and registers to start tuning from. With fewer registers more
 programs share a multiprocessor, and one's softmax overlaps another's products."""
+WIDE_FIRST = sorted(TILES, key=lambda tile: -tile[0] * tile[1] * tile[2])
+"""With two products behind each weight, as in a backward pass, a tile needs all the registers."""
 BAND = 8
 MOST_PARTS = 64
 SCRATCH = ("part_mixed", "part_peak", "part_total")
@@ -80,7 +81,7 @@ class _Attention:
             **({"PARTS": powers(1, MOST_PARTS)} if split else {}),
         }
         if setting.device.backend == "cuda" and large:
-            self.launch.space |= {"maxnreg": [128, 168, 255], "HOLD_QUERIES": [False, True]}
+            self.launch.space["maxnreg"] = [128, 168, 255]
         self.depth, self.width = self._whole(axes.depth, "k"), self._whole(axes.width, "width")
 
     def _weights_type(self) -> str:
@@ -143,12 +144,6 @@ class _Attention:
             for operand in dot.args
             if key not in operand.variables
         }
-        if "HOLD_QUERIES" in self.launch.space:
-            with body.block("if HOLD_QUERIES"):
-                body.line("# Computed, they stay in registers and leave their shared memory free.")
-                for name in held.values():
-                    live = f"{body.known[query.axis]} < {text.size(query.axis.extent)}"
-                    body.line(f"{name} = tl.where({live}, {name}, tl.zeros_like({name}))")
         body.hoist(roots, [key, self.axes.depth])
         state = RunningSoftmax(body, self.score, self.width.block, self.bounded)
         ragged = overhangs(key, self.launch.space["BLOCK_N"])
@@ -223,8 +218,8 @@ class _Attention:
         held = depth * len(find(Dot, [axes.mix]))
         heads = product(axis.extent for axis in axes.batch).at(sizes)
         points: list[Point] = []
-        for queries, keys, warps, stages, registers in TILES:
-            if registers < 255 and size * max(depth, width) > 256:
+        for queries, keys, warps, stages, registers in TILES if held == depth else WIDE_FIRST:
+            if registers < 255 and size * max(held, width) > 256:
                 continue
             queries = fitted(queries, axes.query.extent, sizes)
             keys = fitted(keys, axes.key.extent, sizes)
@@ -239,7 +234,7 @@ class _Attention:
             point: Point = {"BLOCK_M": queries, "BLOCK_N": keys, "num_stages": stages}
             point["num_warps"] = warps if queries >= 128 else 4
             if "maxnreg" in self.launch.space:
-                point |= {"maxnreg": registers, "HOLD_QUERIES": registers == 168}
+                point["maxnreg"] = registers
             if self.split:
                 programs = heads * -(-axes.query.extent.at(sizes) // queries)
                 wanted = min(

@@ -16,7 +16,7 @@ from warpwright.synthesis.ir.program import Stage, Store
 
 LONGEST_ROW = 16384
 WAVES: list[Knob] = [1, 2, 3, 4, 6, 8, 16]
-STARTS = ((16, 3, 2), (16, 1, 2), (32, 3, 2), (8, 3, 1), (16, 2, 3), (32, 1, 4), (8, 1, 2))
+STARTS = ((32, 3, 2), (16, 3, 2), (8, 3, 1), (16, 1, 2), (32, 1, 4))
 """Elements a thread, pipeline stages, and programs of 4,096 elements on a multiprocessor."""
 TILE = 4096
 MERGED = {"PARTS": "256", "COLUMNS": "16", "num_warps": "4"}

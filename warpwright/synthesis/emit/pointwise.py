@@ -13,7 +13,7 @@ from warpwright.synthesis.ir.program import Stage
 TILES = ((512, 4), (1024, 4), (1024, 8), (2048, 4), (2048, 8), (4096, 8), (512, 2), (256, 2))
 """Elements and warps to start tuning from."""
 STENCIL_TILES = ((1024, 4), (2048, 4), (2048, 8), (512, 2), (4096, 8))
-WAITING_TILES = ((4096, 8), (4096, 4), (8192, 8), (2048, 4), (2048, 2), (8192, 16), (1024, 4))
+WAITING_TILES = ((4096, 4), (8192, 8), (2048, 2), (2048, 4), (8192, 16), (4096, 8))
 """A program that learns from one load whether to make the others needs more to do after it."""
 ALIGNED = 8
 
