@@ -87,3 +87,10 @@ def test_what_depends_on_values_is_named(body, cause):
     result = traced(body, X)
     assert not result.variants
     assert cause in result.failure
+
+
+def test_the_librarys_attention_multiplies_in_the_type_of_its_inputs():
+    inputs = dict.fromkeys("qkv", "randn(2, 2, n, 16, dtype=bfloat16)")
+    (variant,) = traced("F.scaled_dot_product_attention(q, k, v, is_causal=True)", inputs).variants
+    products = [node.type.dtype for node in variant.graph.nodes if node.op.startswith("bmm")]
+    assert products == ["bfloat16"] * 2

@@ -1,4 +1,4 @@
-"""Watches the reference's calls of PyTorch, to keep them from pinning sizes needlessly."""
+"""Watches the reference's calls of PyTorch, to keep them from pinning sizes or widening."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ class LibraryCalls(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         before = len(self._env.guards)
-        result = _SIZE_KEEPING.get(func, func)(*args, **(kwargs or {}))
+        result = _SPELLINGS.get(func, func)(*args, **(kwargs or {}))
         added = range(before, len(self._env.guards))
         self.guards.update(added)
         if any(word in getattr(func, "__name__", "") for word in _SLICING):
@@ -62,8 +62,35 @@ def _max_pool1d(
     return F.max_pool2d(rows, (1, size), (1, step), (0, pad), (1, gap), ceil_mode).squeeze(-2)
 
 
-_SIZE_KEEPING: dict[Any, Any] = {
+def _attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """As the fused kernels compute it. PyTorch's own spelling multiplies scaled copies in fp32."""
+    if enable_gqa:
+        key, value = (t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
+    scores = (query @ key.mT).to(torch.promote_types(query.dtype, torch.float32))
+    scores = scores * (int(query.shape[-1]) ** -0.5 if scale is None else scale)
+    if is_causal:
+        rows, columns = (torch.arange(size) for size in scores.shape[-2:])
+        scores = scores.masked_fill(columns > rows[:, None], -torch.inf)
+    if attn_mask is not None:
+        is_added = attn_mask.is_floating_point()
+        scores = scores + attn_mask if is_added else scores.masked_fill(~attn_mask, -torch.inf)
+    weights = torch.ops.aten._safe_softmax(scores, -1).to(value.dtype)
+    return (F.dropout(weights, dropout_p) if dropout_p else weights) @ value
+
+
+_ATTENTION = torch.ops.aten.scaled_dot_product_attention
+_SPELLINGS: dict[Any, Any] = {
+    **dict.fromkeys((F.scaled_dot_product_attention, _ATTENTION, _ATTENTION.default), _attention),
     **dict.fromkeys((F.linear, torch.ops.aten.linear, torch.ops.aten.linear.default), _linear),
     **dict.fromkeys((F.max_pool1d, torch.ops.aten.max_pool1d.default), _max_pool1d),
 }
-"""Spellings of functions whose own implementation turns symbolic sizes into numbers."""
+"""Spellings of functions whose own implementation turns symbolic sizes into numbers, or widens."""
