@@ -324,3 +324,17 @@ def test_a_constant_that_the_model_reads_is_overridden_in_the_file_too(executor)
     scaled = task("return x * factor", constants="n = 300\nfactor = 2")
     source = kernel("y = x * 3", "assert factor == 3\nreturn launch(x)", preamble="factor = 2")
     assert judge(executor, scaled, source, ["factor=3"]).correct
+
+
+def test_a_constructors_tensors_reach_the_worker_and_follow_the_cell(executor):
+    def with_table(source):
+        return source.replace("def __init__(self):", "def __init__(self, table):")
+
+    keeps = "self.scale = len(table)"
+    scaled = with_table(task("return x * self.scale * 2", init=keeps))
+    scaled = scaled.replace("return []", "return [torch.ones(n)]")
+    source = kernel(
+        forward="return launch((x[:, None] @ x.new_full((1, 1), self.scale)).flatten())", init=keeps
+    )
+    verdict = judge(executor, scaled, with_table(source), ["n=8", "n=16"])
+    assert verdict.correct, verdict.reason

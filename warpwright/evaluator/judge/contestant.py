@@ -1,5 +1,7 @@
 """The judge's hold on one worker. Whatever goes wrong with it becomes a `Refusal`."""
 
+import contextlib
+import os
 import signal
 import time
 from collections.abc import Sequence
@@ -11,7 +13,7 @@ from warpwright.evaluator.memory import tells_of_no_memory
 from warpwright.evaluator.processes.channel import ChannelClosedError
 from warpwright.evaluator.processes.host import Ending, Host
 from warpwright.evaluator.refusal import Refusal
-from warpwright.evaluator.worker.messages import Load, Program, Reply, Scene
+from warpwright.evaluator.worker.messages import Call, Load, Program, Rehearse, Reply, Scene
 
 _ENTRY = "warpwright.evaluator.worker.main:serve"
 _INCUMBENTS = "incumbents"
@@ -55,6 +57,7 @@ class Contestant:
             patient=mode == "compile",
         )
         self._unanswered = 0
+        self._given = ""
         self._loaded = False
         self._refusal: Refusal | None = None
         tf32 = contract.tolerance.tf32
@@ -81,10 +84,14 @@ class Contestant:
     def send(self, request: Record, descriptors: Sequence[int] = ()) -> None:
         """Ask without waiting. If the worker has gone, `receive` will say how."""
         self._unanswered += 1
-        try:
+        with contextlib.ExitStack() as files, contextlib.suppress(ChannelClosedError, TimeoutError):
+            if isinstance(request, Call | Rehearse) and request.scene.init_digest != self._given:
+                self._given = request.scene.init_digest
+                file = files.enter_context(os.fdopen(os.memfd_create("arguments"), "w+b"))
+                file.write(request.scene.init_arguments)
+                file.seek(0)
+                descriptors = [file.fileno()]
             self._child.channel.send(request, descriptors, max(self.allowance.left, 1.0))
-        except (ChannelClosedError, TimeoutError):
-            return
 
     def receive(self) -> Reply:
         """The reply to the oldest request that has had none."""

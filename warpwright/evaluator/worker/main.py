@@ -39,6 +39,7 @@ from warpwright.evaluator.worker.messages import (
     Rehearse,
     Reply,
     Request,
+    Scene,
 )
 from warpwright.evaluator.worker.models import FILE_NAME, Incumbent, KernelFile
 from warpwright.evaluator.worker.scenes import unpickled
@@ -73,6 +74,7 @@ class Worker:
         self._tf32, self._source = load.tf32, load.program.source
         self._device = open_device("cuda" if load.mode == "device" else "cpu")
         self._memory: SharedMemory | None = None
+        self._init = "", b""
         self._fake = FakeTensorMode(allow_non_fake_inputs=True)
         self._watch = Watch(on_gpu=load.mode == "device")
         program = load.program
@@ -107,6 +109,8 @@ class Worker:
             descriptor = place.channel.take_descriptor()
             self._memory = SharedMemory.attach(descriptor, request.size, self._device)
             return Reply()
+        if isinstance(request, Call | Rehearse):
+            request = request.model_copy(update={"scene": self._whole(request.scene, place)})
         if isinstance(request, Call):
             assert self._memory is not None
             instance = self._builder.instance(request.scene, request.point)
@@ -119,6 +123,12 @@ class Worker:
             _patiently(functools.partial(self._builder.compile, request.cell, place.host))
             return Reply()
         return self._rehearse(request) if self._device.type == "cpu" else self._prime(request)
+
+    def _whole(self, scene: Scene, place: Place) -> Scene:
+        if self._init[0] != scene.init_digest:
+            with os.fdopen(place.channel.take_descriptor(), "rb") as file:
+                self._init = scene.init_digest, file.read()
+        return scene.model_copy(update={"init_arguments": self._init[1]})
 
     def _prime(self, request: Rehearse) -> Reply:
         """A call on zeros, as far as a fallback that `torch.compile` has yet to compile."""

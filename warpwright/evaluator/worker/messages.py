@@ -60,14 +60,16 @@ class Scene(Record):
     constants: dict[str, Constant]
     """The overridden constants that the reference's own code reads, as the file's copy must."""
     training: bool
-    init_arguments: str
+    init_digest: str
+    init_arguments: bytes = Field(default=b"", exclude=True, repr=False)
+    """They may be all of a model's weights, so they go as a file, and only when they change."""
     arguments: str
     """With a `Slot` in place of each tensor."""
 
     @property
     def instance_key(self) -> object:
         """Scenes with equal keys are served by one instance of the model."""
-        return self.constants, self.training, self.init_arguments
+        return self.constants, self.training, self.init_digest
 
 
 class Compile(Record):

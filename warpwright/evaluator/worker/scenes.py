@@ -2,6 +2,7 @@
 
 import ast
 import base64
+import hashlib
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,7 @@ class Setting:
         cloudpickle.register_pickle_by_value(task.module)
         on_cpu = pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, task.init_inputs())
         self._init_arguments = _pickled(on_cpu)
+        self._init_digest = hashlib.sha256(self._init_arguments).hexdigest()
         read = _names_read_by_model(task.tree) & task.constants.keys()
         self._constants = {name: task.constants[name] for name in read if task.cell.overrides}
 
@@ -37,8 +39,9 @@ class Setting:
             cell=self._task.cell,
             constants=self._constants,
             training=self._training,
+            init_digest=self._init_digest,
             init_arguments=self._init_arguments,
-            arguments=_pickled(hollow),
+            arguments=base64.b64encode(_pickled(hollow)).decode(),
         )
 
 
@@ -54,14 +57,14 @@ def _names_read_by_model(tree: ast.Module) -> set[str]:
     return read
 
 
-def _pickled(value: Any) -> str:
+def _pickled(value: Any) -> bytes:
     try:
-        return base64.b64encode(cloudpickle.dumps(value)).decode()
+        return bytes(cloudpickle.dumps(value))
     except Exception as error:  # a task's own classes can raise anything
         cause = f"The task's arguments cannot be handed to another process: {error}."
         raise TaskError(cause, "Pass tensors, numbers and plain containers.") from error
 
 
-def unpickled(text: str) -> Any:
+def unpickled(data: str | bytes) -> Any:
     """Only a worker may call this."""
-    return pickle.loads(base64.b64decode(text))
+    return pickle.loads(base64.b64decode(data) if isinstance(data, str) else data)
