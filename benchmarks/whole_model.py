@@ -92,6 +92,7 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("out/whole_model"))
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--top", type=int, default=4)
+    parser.add_argument("--only", action="append", default=[], metavar="CLASS")
     parser.add_argument("--max-trials", type=int)
     parser.add_argument("--max-seconds", type=float)
     given = parser.parse_args()
@@ -109,6 +110,7 @@ def main():
             model,
             inputs,
             top=given.top,
+            only=given.only,
             out=given.out / name,
             model="none",
             backward=model.training,

@@ -91,6 +91,7 @@ def test_a_live_model_on_the_cpu_gets_kernels_and_is_not_called_checked():
         (Stack, {}, "instance"),
         (Stack().requires_grad_(False), {"backward": True}, "has a gradient"),
         (Stack(), {"objective": "memory"}, "latency only"),
+        (Stack(), {"only": [Norm]}, "names of classes"),
         (Stack(), {"top": 0}, "1 or more"),
         (Stack(), {"target": "sm_1"}, "no target"),
         (Stack(), {"saved": "nowhere"}, "acceleration.json"),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 from torch import nn
 
 from warpwright import inprocess
@@ -20,11 +21,12 @@ from warpwright.contract.request import RunRequest
 from warpwright.evaluator.capture.calls import Call
 from warpwright.evaluator.whole_model.proof import prove
 from warpwright.evaluator.whole_model.ranking import rank
-from warpwright.evaluator.whole_model.records import Proof, Ranking, Swap
+from warpwright.evaluator.whole_model.records import Proof, Ranking, Swap, Wanted
 from warpwright.evaluator.whole_model.subject import Subject
 from warpwright.evaluator.whole_model.swapping import fit, swapped
 from warpwright.service.accelerate import search
 from warpwright.service.accelerate.result import Acceleration, read_acceleration
+from warpwright.service.submission import explain
 from warpwright.store.store import Store
 
 
@@ -45,6 +47,7 @@ def accelerate(
     example_inputs: torch.Tensor | Sequence[Any] | Mapping[str, Any],
     *,
     top: int = DEFAULT_TOP,
+    only: str | Sequence[str] = (),
     out: str | PathLike[str] | None = None,
     saved: str | PathLike[str] | None = None,
     **options: Any,
@@ -57,6 +60,7 @@ def accelerate(
     Args:
         example_inputs: One real call: its positional arguments, or its keyword ones as a dict.
         top: Optimise at most this many kinds of module.
+        only: Optimise only modules of these classes, by name, whatever they could save.
         out: Where to save the result. Default: under `WARPWRIGHT_HOME`.
         saved: The folder of an earlier result, to apply with no search, check or timing.
         options: For each module's run, the options of `optimize` by name, such as `max_seconds`,
@@ -69,7 +73,7 @@ def accelerate(
         raise InputError(f"{model!r:.80} cannot be accelerated.", "Pass a module's instance.")
     example = inprocess.example_call(model, example_inputs)
     if saved is not None:
-        if out is not None or options:
+        if out is not None or only or options:
             cause = "With `saved` there is no search, so `out` and the options would do nothing."
             raise InputError(cause, "Leave them out.")
         return _apply(model, example, Path(saved))
@@ -78,9 +82,10 @@ def accelerate(
     store = Store.open()
     folder = store.database.home / "results" / secrets.token_hex(6) if out is None else Path(out)
     session.require_writable(folder)
+    wanted = _wanted(top, only)
     live = _LiveModel(subject, request, folder)
     try:
-        asked = search.Search(request, top, folder, gpus=[subject.device.index], jobs=None)
+        asked = search.Search(request, wanted, folder, gpus=[subject.device.index], jobs=None)
         result = search.accelerate(store, live, asked, view.WATCHER)
     except session.Interrupted as stopped:
         raise KeyboardInterrupt(f"{stopped.cause} Go on by passing out={str(folder)!r}.") from None
@@ -97,8 +102,8 @@ class _LiveModel:
         self._tolerance = request.tolerance or Tolerance()
         self._target = request.target or Contract.model_fields["target"].default
 
-    def rank(self, top: int) -> Ranking:
-        return rank(self._subject, self._target, self._tolerance.tf32, top)
+    def rank(self, wanted: Wanted) -> Ranking:
+        return rank(self._subject, self._target, self._tolerance.tf32, wanted)
 
     def prove(self, swaps: tuple[Swap, ...]) -> Proof:
         import triton
@@ -108,6 +113,16 @@ class _LiveModel:
             self._subject, swaps, self._folder, self._tolerance, interpreted
         )
         return proof
+
+
+def _wanted(top: int, only: str | Sequence[str]) -> Wanted:
+    try:
+        return Wanted.model_validate(
+            {"top": top, "only": [only] if isinstance(only, str) else only}
+        )
+    except ValidationError as error:
+        mend = "Give `top` as a number, and `only` as names of classes."
+        raise InputError(explain(error.errors()), mend) from None
 
 
 def _apply(model: nn.Module, example: Call, folder: Path) -> Accelerated:

@@ -25,6 +25,10 @@ def command(
     top: Annotated[
         int, Option(metavar="N", min=1, help="Optimise at most this many kinds of module.")
     ] = DEFAULT_TOP,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS", help="Optimise only modules of this class. Repeat for more."),
+    ] = None,
     out: options.Out = None,
     jobs: Annotated[
         int | None, Option(metavar="N", min=1, help="Modules at once. Default: all of them.")
@@ -48,6 +52,7 @@ def command(
     from warpwright.contract.text import read_text
     from warpwright.evaluator.local import LocalExecutor
     from warpwright.evaluator.protocol import MachineJob
+    from warpwright.evaluator.whole_model.records import Wanted
     from warpwright.service.accelerate.search import Search, accelerate
     from warpwright.service.accelerate.workpiece import ConfinedModel
     from warpwright.service.gpus import choose_gpus
@@ -61,7 +66,10 @@ def command(
     request = flags.read().applied_to(
         RunRequest(name=file.stem[:200], model=model, base_url=flags.base_url)
     )
-    search = Search(request, top, out or session.DEFAULT_OUT / file.stem, choose_gpus(gpus), jobs)
+    wanted = Wanted(top=top, only=tuple(only or ()))
+    search = Search(
+        request, wanted, out or session.DEFAULT_OUT / file.stem, choose_gpus(gpus), jobs
+    )
     session.require_writable(search.folder)
     store = Store.open()
     with interruptible(), LocalExecutor(gpu=search.gpus[0]) as executor:

@@ -19,7 +19,7 @@ from warpwright.contract.readings import (
 )
 from warpwright.contract.record import Record
 from warpwright.contract.shapes import Cell
-from warpwright.evaluator.whole_model.records import Proof, Ranking, Swap
+from warpwright.evaluator.whole_model.records import Proof, Ranking, Swap, Wanted
 
 Result = TypeVar("Result", bound=Record)
 
@@ -115,12 +115,12 @@ class ProfileJob(Job[Profile]):
 
 
 class RankJob(Job[Ranking]):
-    """Profile the task as a whole model, and capture the `top` kinds of module as tasks."""
+    """Profile the task as a whole model, and capture the wanted kinds of module as tasks."""
 
     kind: Literal["rank"] = "rank"
     result = Ranking
     contract: Contract
-    top: int
+    wanted: Wanted
     timeout: float = 300.0
 
 

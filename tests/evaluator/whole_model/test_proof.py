@@ -10,6 +10,7 @@ from warpwright.evaluator.measure.gate import Costs
 from warpwright.evaluator.whole_model import clock
 from warpwright.evaluator.whole_model.proof import Trial, prove
 from warpwright.evaluator.whole_model.ranking import rank
+from warpwright.evaluator.whole_model.records import Wanted
 from warpwright.evaluator.whole_model.swapping import fit, swapped
 
 SAME_MIXER = "super().forward(x, *others)[0], None"
@@ -23,7 +24,7 @@ def subject():
 
 @pytest.fixture(scope="module")
 def prospects(subject):
-    return {each.name: each for each in rank(subject, "sm_90", tf32="none", top=2).prospects}
+    return {each.name: each for each in rank(subject, "sm_90", "none", Wanted(top=2)).prospects}
 
 
 @pytest.fixture(autouse=True)
@@ -104,7 +105,7 @@ def test_the_clock_waits_for_the_gpu():
 def training():
     torch.manual_seed(0)
     subject = subject_of(Stack(), torch.randn(4, 32, requires_grad=True), backward=True)
-    (norm, *_) = rank(subject, "sm_90", tf32="none", top=1).prospects
+    (norm, *_) = rank(subject, "sm_90", "none", Wanted(top=1)).prospects
     return subject, norm
 
 

@@ -11,11 +11,12 @@ from warpwright.contract.shapes import Cell
 from warpwright.evaluator.task import Task
 from warpwright.evaluator.whole_model import ranking
 from warpwright.evaluator.whole_model.ranking import rank
+from warpwright.evaluator.whole_model.records import Wanted
 from warpwright.evaluator.whole_model.survey import survey
 
 
-def ranked(model, *args, top=4):
-    found = rank(subject_of(model, *args), "sm_90", tf32="none", top=top)
+def ranked(model, *args, top=4, only=()):
+    found = rank(subject_of(model, *args), "sm_90", "none", Wanted(top=top, only=only))
     return found, {prospect.name: prospect for prospect in found.prospects}
 
 
@@ -34,6 +35,13 @@ def test_modules_are_ranked_by_what_they_could_save_beyond_their_parts():
     # Launches of 4 us: a norm could save five of its six, and a mixer the four around its norm.
     assert (found["Norm"].saving_us, found["Mixer"].saving_us) == (4 * 20, 3 * 16)
     assert found["Norm"].task and "top 1" in found["Mixer"].passed_over
+
+
+def test_a_class_that_is_asked_for_is_credited_with_its_parts():
+    _, found = ranked(Stack(), torch.randn(4, 32), only=["Mixer"])
+    assert list(found) == ["Mixer"] and found["Mixer"].saving_us == 3 * (16 + 20)
+    with pytest.raises(InputError, match="It calls Norm, Mixer, Stack"):
+        ranked(Stack(), torch.randn(4, 32), only=["Nrom"])
 
 
 def test_a_lone_matmul_is_not_worth_a_search():

@@ -38,7 +38,7 @@ class _Unwatched:
 def rank_modules(job: RankJob, context: Context) -> Ranking:
     subject = _load(job.contract, context)
     with without_cuda(subject.device):
-        ranking = rank(subject, job.contract.target, job.contract.tolerance.tf32, job.top)
+        ranking = rank(subject, job.contract.target, job.contract.tolerance.tf32, job.wanted)
     return ranking.model_copy(update={"prospects": tuple(_sendable(ranking.prospects))})
 
 

@@ -14,7 +14,7 @@ from warpwright.evaluator.capture.export import ATTACHMENT
 from warpwright.evaluator.measure.ceilings import measure_ceilings
 from warpwright.evaluator.measure.gate import estimate
 from warpwright.evaluator.whole_model import clock
-from warpwright.evaluator.whole_model.records import CapturedTask, Prospect, Ranking
+from warpwright.evaluator.whole_model.records import CapturedTask, Prospect, Ranking, Wanted
 from warpwright.evaluator.whole_model.subject import Subject, blaming_the_model, caller, copies_of
 from warpwright.evaluator.whole_model.survey import Group, survey
 from warpwright.evaluator.whole_model.swapping import capture_group, code_of
@@ -43,9 +43,10 @@ class _Cost:
         return max(self.time_us - self.floor_us, 0.0)
 
 
-def rank(subject: Subject, target: str, tf32: Tf32, top: int) -> Ranking:
-    """The `top` modules that can be captured get a task."""
+def rank(subject: Subject, target: str, tf32: Tf32, wanted: Wanted) -> Ranking:
+    """The first of the wanted modules that can be captured get a task."""
     groups = survey(subject)
+    _require_called(wanted.only, groups)
     with subject.running("rank"):
         ceilings = measure_ceilings() if subject.on_gpu else find_device(target).ceilings()
         costs = {group: _estimated(group, ceilings, tf32) for group in groups}
@@ -53,7 +54,8 @@ def rank(subject: Subject, target: str, tf32: Tf32, top: int) -> Ranking:
             times = _times_us(groups)
             costs |= {g: _Cost(times[g], costs[g].floor_us, measured=True) for g in times}
     total = costs[groups[-1]].time_us
-    savings = _savings(costs, least_us=LEAST_SHARE * total)
+    savings = _savings(costs, LEAST_SHARE * total, wanted.only)
+    top = wanted.top
     prospects: list[Prospect] = []
     names: Counter[str] = Counter()
     for group in sorted(savings, key=savings.__getitem__, reverse=True):
@@ -78,7 +80,14 @@ def rank(subject: Subject, target: str, tf32: Tf32, top: int) -> Ranking:
     return Ranking(measured=subject.on_gpu, time_us=total, prospects=tuple(prospects))
 
 
-def _savings(costs: dict[Group, _Cost], least_us: float) -> dict[Group, float]:
+def _require_called(names: Sequence[str], groups: Sequence[Group]) -> None:
+    called = dict.fromkeys(group.module_name for group in groups)
+    if unknown := [name for name in names if name not in called]:
+        cause = f"On the example, the model calls no module of the class {unknown[0]}."
+        raise InputError(cause, f"It calls {', '.join(called)}.")
+
+
+def _savings(costs: dict[Group, _Cost], least_us: float, only: Sequence[str]) -> dict[Group, float]:
     """What each group could save beyond the chosen groups inside it, for those worth a search.
 
     A module that runs once around chosen ones is the model's backbone, not one of its parts.
@@ -87,8 +96,9 @@ def _savings(costs: dict[Group, _Cost], least_us: float) -> dict[Group, float]:
     covered: dict[Group, float] = {}
     for group, cost in costs.items():
         covered[group] = sum(covered[inner] for inner in group.inner)
-        saving = group.calls * (cost.slack_us - covered[group])
-        if saving >= least_us and (group.calls > 1 or not covered[group]):
+        saving = group.calls * max(cost.slack_us - covered[group], 0)
+        is_worth_it = saving >= least_us and (group.calls > 1 or not covered[group])
+        if group.module_name in only if only else is_worth_it:
             savings[group] = saving
             if not group.obstacle:
                 covered[group] = cost.slack_us

@@ -8,6 +8,14 @@ from warpwright.contract.record import Record
 KERNEL_FILE = "kernel.py"
 
 
+class Wanted(Record):
+    """Which kinds of module get a search."""
+
+    top: int
+    only: tuple[str, ...] = ()
+    """The names of classes; with none, any."""
+
+
 class Kind(Record):
     """Calls that run the same operations on the same shapes, each with weights of its own."""
 

@@ -16,6 +16,7 @@ from warpwright.evaluator.whole_model.records import (
     Prospect,
     Ranking,
     Swap,
+    Wanted,
 )
 from warpwright.service import runs
 from warpwright.service.accelerate.result import (
@@ -39,7 +40,7 @@ class Search:
 
     request: RunRequest
     """The name of the model, and the options of every module's run."""
-    top: int
+    wanted: Wanted
     folder: Path
     gpus: Sequence[int | None]
     jobs: int | None
@@ -48,8 +49,8 @@ class Search:
         if self.request.objective not in (None, "latency"):
             cause = "A whole model is accelerated for its latency only."
             raise InputError(cause, "Leave out `objective`.")
-        if self.top < 1:
-            raise InputError(f"`top` cannot be {self.top}.", "Give 1 or more.")
+        if self.wanted.top < 1:
+            raise InputError(f"`top` cannot be {self.wanted.top}.", "Give 1 or more.")
         runs.validate(self.request.model_copy(update={"reference": Reference(source="")}))
 
 
@@ -63,7 +64,7 @@ class Watcher:
 def accelerate(store: Store, model: Workpiece, search: Search, watcher: Watcher) -> Acceleration:
     """Writes the result to the search's folder. The same call goes on with an unfinished one."""
     watcher.say("Profiling the model.")
-    ranking = model.rank(search.top)
+    ranking = model.rank(search.wanted)
     tasks = {each.name: each.task for each in ranking.prospects if each.task}
     rows: dict[str, RowSummary] = {}
     if tasks:

@@ -5,11 +5,11 @@ from typing import Protocol
 
 from warpwright.contract.contract import Contract
 from warpwright.evaluator.protocol import Executor, ProveJob, RankJob
-from warpwright.evaluator.whole_model.records import Proof, Ranking, Swap
+from warpwright.evaluator.whole_model.records import Proof, Ranking, Swap, Wanted
 
 
 class Workpiece(Protocol):
-    def rank(self, top: int) -> Ranking: ...
+    def rank(self, wanted: Wanted) -> Ranking: ...
 
     def prove(self, swaps: tuple[Swap, ...]) -> Proof: ...
 
@@ -21,8 +21,8 @@ class ConfinedModel:
     contract: Contract
     executor: Executor
 
-    def rank(self, top: int) -> Ranking:
-        return self.executor.run(RankJob(contract=self.contract, top=top))
+    def rank(self, wanted: Wanted) -> Ranking:
+        return self.executor.run(RankJob(contract=self.contract, wanted=wanted))
 
     def prove(self, swaps: tuple[Swap, ...]) -> Proof:
         return self.executor.run(ProveJob(contract=self.contract, swaps=swaps))
