@@ -135,7 +135,8 @@ MORE = {
         {"x": "randn(n, 12)", "unused": "randn(3)"},
     ),
     "a view that only the library can take": case(
-        "x.as_strided((4 * len(x), 3), (3, 1)).sin()", {"x": "randn(n, 12)"}
+        "x.as_strided((4 * len(x), 3), (3, 1)) * w",
+        {"x": "randn(n, 12)", "w": "randn(4 * n, 3, requires_grad=True)"},
     ),
     "a copy into a slice": case(
         "y = x.clone()\ny[:, :4] = x[:, :4] * w\nreturn y", {"x": "randn(n, 12)", "w": "randn(4)"}
