@@ -590,6 +590,16 @@ PRODUCTS = {
         ),
         7,
     ),
+    "pooling on one wide tile": (
+        Case(
+            "y = self.conv(x)\n"
+            "mixed = y[..., ::2, ::2] - y[..., ::2, 1::2] * 2 + y[..., 1::2, ::2] * y[..., 1::2, 1::2]\n"
+            "return mixed, F.max_pool2d(self.other(x[:1]), (1, 2))",
+            {"x": "randn(3, 8, 22, 28)"},
+            "self.conv, self.other = nn.Conv2d(8, 40, 3), nn.Conv2d(8, 20, 3)",
+        ),
+        6,
+    ),
     "pooling moved into the filters": (
         Case(
             "F.avg_pool2d(self.conv(x) * 3 - x[:1, :6, :1, :1], (2, 3)).tanh()",

@@ -1,6 +1,6 @@
 """The schedule of matrix products with an element-wise epilogue."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from math import prod
 
@@ -14,6 +14,7 @@ from warpwright.synthesis.emit.kernel import Launch, Setting, Sizes
 from warpwright.synthesis.emit.key_ranges import implied
 from warpwright.synthesis.emit.operands import Operands, Span, define_batch
 from warpwright.synthesis.emit.patches import Phases, as_patch
+from warpwright.synthesis.emit.pooled import Pooled
 from warpwright.synthesis.emit.tiling import digits, is_wide
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import Dot, find, variables_of
@@ -33,15 +34,18 @@ BOTH_WAYS = 2
 def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
     described = is_large(stage, product_axes(stage), setting) and "tma" in setting.device.features
     axes = _oriented(product_axes(stage, patches=described), setting)
+    phases = Phases.of(axes)
+    pooled = None if phases else Pooled.of(axes)
+    stores, wide = phases.stores if phases else axes.nest.stores, is_wide(axes.nest)
+    rearranged = phases.in_order if phases else pooled.apart if pooled else lambda _, spans: spans
+    axes = pooled.whole if pooled else axes
     launch = Launch(name)
     operands = Operands(launch, setting, described)
     accumulator = Accumulator(axes, operands, setting)
-    spans = [_span(axes, side, launch, setting) for side in (0, 1)]
+    spans = [_span(axes, side, launch, setting, pooled.halved if pooled else ()) for side in (0, 1)]
     launch.space |= accumulator.space()
 
-    phases = Phases.of(axes)
-    stores = phases.stores if phases else axes.nest.stores
-    body = Body(stores, [*setting.sizes, "k_step", "tile"], is_wide(axes.nest))
+    body = Body(stores, [*setting.sizes, "k_step", "tile"], wide)
     counts = [body.let(f"{span.name}_tiles", " * ".join(_counts(span))) for span in spans]
     batch = [text.grouped(text.size(axis.extent)) for axis in axes.batch]
     grid = " * ".join([*batch, *(count for span in spans for count in _counts(span, launch))])
@@ -55,8 +59,7 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
             left, right = _located(body, axes, spans, counts, "tile")
             accumulator.write(body, left, right)
             body.line("finished += tl.num_programs(0)")
-            located = _located(body, axes, spans, counts, "finished")
-            located = phases.in_order(body, located) if phases else located
+            located = rearranged(body, _located(body, axes, spans, counts, "finished"))
             for store in stores:
                 operands.store(body, store, located)
         launch.space["WAVES"] = list(range(MOST_WAVES + 1))
@@ -67,8 +70,7 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
         left, right = _located(body, axes, spans, counts, "tl.program_id(0)")
         tests = [f"({body.index(_greatest(margin, left, right))} >= 0)" for margin in margins]
         accumulator.write(body, left, right, needed=" & ".join(tests))
-        if phases:
-            phases.in_order(body, [left, right])
+        rearranged(body, [left, right])
         body.store(stores)
 
     for label, sizes in setting.cells.items():
@@ -95,12 +97,14 @@ def _oriented(axes: ProductAxes, setting: Setting) -> ProductAxes:
     return axes.swapped() if swaps and not any(dot.compensated for dot in axes.dots) else axes
 
 
-def _span(axes: ProductAxes, side: int, launch: Launch, setting: Setting) -> Span:
+def _span(
+    axes: ProductAxes, side: int, launch: Launch, setting: Setting, even: Container[Var]
+) -> Span:
     """One side of the tile. Its block becomes a knob."""
     axis, word, block = (axes.left, axes.right)[side], ("row", "col")[side], BLOCKS[side]
     choices = launch.space[block] = block_choices(axes.length(axis), setting)
     span = Span(axis, word, "0", block, overhangs(axis, choices), laid=side)
-    return as_patch(span, axes.patch, launch, setting.sizes) if axis in axes.patch else span
+    return as_patch(span, axes.patch, launch, setting.sizes, even) if axis in axes.patch else span
 
 
 def _counts(span: Span, launch: Launch | None = None) -> list[str]:

@@ -150,7 +150,9 @@ class Operands:
         aligned = all(k * size % ALIGNMENT == 0 for step in steps for k in step.terms.values())
         boxed = variables_of(offset) >= {*tiled} and not variables_of(elsewhere) & {*tiled}
         forward = all(map(nonnegative, steps)) and offset.stride(tiled[-1]) == 1
-        return order if self._described and aligned and boxed and forward else []
+        run = order[-1].pieces[-1].block
+        wide = not run.isdigit() or int(run) * size >= ALIGNMENT
+        return order if self._described and aligned and boxed and forward and wide else []
 
     def _descriptor(
         self, body: Body, buffer: Buffer, offset: Poly, order: Sequence[Span]

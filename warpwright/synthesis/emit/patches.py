@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from warpwright.analysis.sizes import Var, exact_quotient, poly
@@ -20,20 +20,27 @@ SLAB = 32
 NARROWEST = 8
 
 
-def as_patch(span: Span, patch: Sequence[Var], launch: Launch, sizes: Sizes) -> Span:
-    """The span shared among these axes, in lengths that waste little."""
+def as_patch(
+    span: Span, patch: Sequence[Var], launch: Launch, sizes: Sizes, even: Container[Var]
+) -> Span:
+    """The span shared among these axes, in lengths that waste little. Some must be `even`."""
     outer, *inner = patch
     choices = launch.space[span.block]
     pieces: list[Span] = []
     slab = 1
     for axis, letter in zip(reversed(inner), "xy", strict=False):
-        lengths = [n for n in (32, 16, 8, 4, 2, 1) if n * slab <= min(SLAB, choices[-1])]
+        room = min(SLAB, choices[-1]) // slab // (1 + (patch[patch.index(axis) - 1] in even))
+        lengths = [n for n in (32, 16, 8, 4, 2, 1) if (axis in even) < n <= room]
         extent = axis.extent.at(sizes)
-        wasted = {n: max(waste(extent, n), 1.1) for n in lengths if n * slab >= NARROWEST}
+        wasted = {
+            n: max(waste(extent, n), 1.1) for n in lengths if n * slab >= min(NARROWEST, room)
+        }
         length = min(wasted, key=wasted.__getitem__)
         pieces.insert(0, Span(axis, letter, "0", str(length), overhangs(axis, [length])))
         slab *= length
-    launch.space[span.block] = [choice for choice in choices if choice >= slab]
+    launch.space[span.block] = [
+        choice for choice in choices if choice >= slab * (1 + (outer in even))
+    ]
     launch.derived["SLABS"] = f"<{span.block}> // {slab}"
     masked = overhangs(outer, [choices[-1] // slab])
     return replace(span, patch=(Span(outer, "xyz"[len(inner)], "0", "SLABS", masked), *pieces))
