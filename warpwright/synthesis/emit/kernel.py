@@ -58,7 +58,8 @@ class Launch:
     settled: bool = False
 
     def on_host(self, block: str) -> str:
-        return block if block.isdigit() else self.derived.get(block, f"<{block}>")
+        """The length of a block, or of a part of one, as the host spells it."""
+        return re.sub(r"[A-Z_]+", lambda name: self.derived.get(name[0], f"<{name[0]}>"), block)
 
     def settle(self) -> None:
         """Keep each cell's first guess, and leave the tuner no other values."""

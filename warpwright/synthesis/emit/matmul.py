@@ -1,6 +1,7 @@
 """The schedule of matrix products with an element-wise epilogue."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from math import prod
 
@@ -45,11 +46,12 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
     spans = [_span(axes, side, launch, setting, pooled.halved if pooled else ()) for side in (0, 1)]
     launch.space |= accumulator.space()
 
-    body = Body(stores, [*setting.sizes, "k_step", "tile"], wide)
+    body = Body(stores, [*setting.sizes, "k_step", "tile", "half"], wide)
     counts = [body.let(f"{span.name}_tiles", " * ".join(_counts(span))) for span in spans]
     batch = [text.grouped(text.size(axis.extent)) for axis in axes.batch]
     grid = " * ".join([*batch, *(count for span in spans for count in _counts(span, launch))])
     margins = _needed_where(axes)
+    halves = not axes.patch and launch.space["BLOCK_N"][-1] >= 256 and not axes.dots[0].compensated
     if persistent := accumulator.is_described(*spans) and not margins:
         # The epilogue counts tiles by itself, so that the next tile's loads can overlap it.
         body.let("finished", "tl.program_id(0) - tl.num_programs(0)")
@@ -60,8 +62,10 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
             accumulator.write(body, left, right)
             body.line("finished += tl.num_programs(0)")
             located = rearranged(body, _located(body, axes, spans, counts, "finished"))
-            for store in stores:
-                operands.store(body, store, located)
+            with _in_halves(body, axes, located) if halves else nullcontext(located) as finished:
+                for store in stores:
+                    operands.store(body, store, finished)
+        launch.space["BLOCK_N"] = [n for n in launch.space["BLOCK_N"] if n >= 32 or not halves]
         launch.space["WAVES"] = list(range(MOST_WAVES + 1))
         launch.derived["PERSISTENT"] = "<WAVES> > 0"
         launch.host.append(f"tiles = {grid}")
@@ -74,7 +78,11 @@ def matmul(name: str, stage: Stage, setting: Setting) -> Launch:
         body.store(stores)
 
     for label, sizes in setting.cells.items():
-        points = _both_ways(accumulator, sizes) if persistent else accumulator.points(sizes, BLOCKS)
+        points = (
+            _both_ways(accumulator, sizes, halves)
+            if persistent
+            else accumulator.points(sizes, BLOCKS)
+        )
         launch.starts[label] = [
             {**point, **{block: max(int(point[block]), launch.space[block][0]) for block in BLOCKS}}
             for point in points
@@ -135,6 +143,23 @@ def _located(
     return located
 
 
+@contextmanager
+def _in_halves(body: Body, axes: ProductAxes, spans: Sequence[Span]) -> Iterator[Sequence[Span]]:
+    """An epilogue of half the tile at a time leaves shared memory for a deeper pipeline."""
+    rows, columns = spans
+    halves = {dot: (body.name("first_half"), body.name("second_half")) for dot in axes.dots}
+    for dot, names in halves.items():
+        both = f"{body.known[dot]}.reshape(BLOCK_M, 2, BLOCK_N // 2).permute(0, 2, 1)"
+        body.line(f"{', '.join(names)} = {both}.split()")
+    with body.block("for half in tl.static_range(2)"):
+        for dot, (first, second) in halves.items():
+            body.known[dot] = body.let("product_half", f"{second} if half else {first}")
+        start = body.let("half_start", f"{columns.start} + half * (BLOCK_N // 2)")
+        half = replace(columns, start=start, block="BLOCK_N // 2")
+        half.define(body, 1)
+        yield rows, half
+
+
 def _needed_where(axes: ProductAxes) -> list[Poly]:
     """Margins on the row and column outside which no result depends on the product."""
     (value, *others), sides = axes.nest.values, {axes.left, axes.right}
@@ -160,9 +185,10 @@ def _greatest(margin: Poly, *spans: Span) -> Poly:
     return margin + total(margin.stride(axis) * (at - axis.poly) for axis, at in corner.items())
 
 
-def _both_ways(accumulator: Accumulator, sizes: Sizes) -> Iterator[Point]:
+def _both_ways(accumulator: Accumulator, sizes: Sizes, halves: bool) -> Iterator[Point]:
     """Persistent programs, whose epilogue needs its own shared memory, and one for each tile."""
     spare = sum(itemsize(store.buffer.dtype) for store in accumulator.axes.nest.stores)
+    spare //= 1 + halves
     pairs = zip(
         accumulator.points(sizes, BLOCKS, spare), accumulator.points(sizes, BLOCKS), strict=True
     )
