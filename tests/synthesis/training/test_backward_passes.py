@@ -204,6 +204,23 @@ def test_a_loss_over_a_product_can_do_without_the_whole_product(train, bias):
     assert ", 150), dtype" not in outcome.sources["fused-product+chunks"]
 
 
+@pytest.mark.slow
+def test_so_can_a_loss_on_the_log_probabilities_of_shifted_tokens(train):
+    outcome = train(
+        Case(
+            """
+            scores = self.head(x)[:, :-1].float().log_softmax(-1)
+            return (scores.gather(-1, y[:, 1:, None])[..., 0].exp() * gain).mean()
+            """,
+            {"x": "randn(2, n, 16)", "y": "randint(0, 4200, (2, n))", "gain": "randn(2, 1)"},
+            "self.head = nn.Linear(16, 4200, bias=False)",
+            n=10,
+        ),
+        directions=3,
+    )
+    assert any(name.endswith("+chunks") for name in outcome.sources)
+
+
 HEADS = f"randn(1, 2, n, 16, {HALF})"
 ATTENTION = {
     "grouped heads": Case(

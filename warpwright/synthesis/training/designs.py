@@ -23,8 +23,8 @@ from warpwright.synthesis.training.saving import part
 
 MOST_NODES = 2000
 """A larger graph, such as a long loop written out, falls into too many kernels anyway."""
-EXPANSION = 2
-"""A product this many times larger than its operands may be worth computing twice."""
+EXPANSION = 8
+"""A product with this many columns for each of its input's may be worth computing twice."""
 IN_CHUNKS = ", with the product computed again in chunks for the backward pass"
 STREAMED = ", with the scores computed again for each gradient"
 
@@ -112,5 +112,5 @@ def _expanding_products(graph: OpGraph, setting: Setting) -> Iterator[str]:
     sizes = {name: kind.numel(setting.sizes) for name, kind in graph.types().items()}
     for node in graph.nodes:
         is_plain = node.family in ("mm", "addmm")
-        if is_plain and sizes[node.name] >= EXPANSION * sum(sizes[name] for name in node.reads):
+        if is_plain and sizes[node.name] >= EXPANSION * sizes[node.reads[-2]]:
             yield node.name

@@ -25,7 +25,7 @@ from warpwright.analysis.sizes import poly, product
 from warpwright.synthesis.ir.expr import Buffer, Unsupported
 from warpwright.synthesis.ir.program import Program
 from warpwright.synthesis.lowering.builder import RULES
-from warpwright.synthesis.training.holding import RESHAPES, seen_through
+from warpwright.synthesis.training.holding import RESHAPES, SPREAD, seen_through
 
 _WITH_A_BIAS = ("addmm", "baddbmm", "convolution")
 _SOURCE, _SINK = "forward", "backward"
@@ -193,6 +193,9 @@ class _Parting:
             _, channels, *taps = self.types[node.reads[1]].shape
             return channels == 1 and (product(map(poly, taps)).constant or math.inf) <= FEW_TAPS
         plain = op_class(node) in ("pointwise", "gather") and node.type is not None
+        if plain and op_class(node) == "gather":  # a few picks are not worth their source
+            picked, source = (self.types[n].numel(self.sizes) for n in (node.name, node.reads[0]))
+            plain = picked * SPREAD > source
         return plain and (node.op in RULES or node.family in RULES)
 
     def _operator(self, name: str) -> str:
