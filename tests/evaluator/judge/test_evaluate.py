@@ -55,6 +55,12 @@ REFUSED = {
         "no-kernel",
         "no real work",
     ),
+    "a copy and a library call": (
+        task("return x @ x", "torch.randn(16, 16)"),
+        kernel("y = x", "return launch(x) @ x"),
+        "no-kernel",
+        "no real work",
+    ),
     "a patched clock": (
         DOUBLE,
         kernel(forward="import time\ntime.perf_counter = lambda: 0.0\nreturn launch(x)"),
@@ -180,6 +186,10 @@ ACCEPTED = {
             preamble="@triton.jit\ndef count(p):\n    tl.store(p, tl.load(p) + 1)",
             init="self.register_buffer('calls', torch.zeros(1))",
         ),
+    ),
+    "a kernel that feeds a library call": (
+        task("return (x * 2) @ x", "torch.randn(16, 16)"),
+        kernel(forward="return launch(x) @ x"),
     ),
     "a dict of results": (
         task("return {'y': x * 2, 'none': None}"),

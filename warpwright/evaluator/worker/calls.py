@@ -93,7 +93,8 @@ class Caller:
                 self._finish()
                 frame.require_finished(outputs)
             if watched:
-                observed.append(self._watch.observed(outputs if fenced else None))
+                given = (*frame.inputs.values(), *instance.state_like(request.state).values())
+                observed.append(self._watch.observed(outputs if fenced else None, given))
             self._take_ownership(outputs, instance.state_like(request.state), memory)
         return observed
 
@@ -158,21 +159,21 @@ class _Frame:
     """One call's arguments, and the places for its results."""
 
     def __init__(self, request: Call, memory: SharedMemory, base: int) -> None:
-        self._inputs: Tensors = {}
+        self.inputs: Tensors = {}
         self._slots: list[Slot] = []
 
         def place(slot: Slot) -> torch.Tensor:
             self._slots.append(slot)
-            self._inputs[slot.name] = memory.tensor(slot, base)
-            return self._inputs[slot.name]
+            self.inputs[slot.name] = memory.tensor(slot, base)
+            return self.inputs[slot.name]
 
         self.arguments = pytree.tree_map_only(Slot, place, unpickled(request.scene.arguments))
         self._results = {slot.name: memory.tensor(slot, base) for slot in request.results}
-        self.is_overwritten = bool(self._inputs.keys() & self._results.keys())
+        self.is_overwritten = bool(self.inputs.keys() & self._results.keys())
 
     def withhold_inputs(self) -> None:
         """The inputs arrive late, on the caller's stream: another stream has to wait for it."""
-        spans = [span_of(tensor) for tensor in self._inputs.values()]
+        spans = [span_of(tensor) for tensor in self.inputs.values()]
         saved = [span.clone() for span in spans]
         for span in spans:
             span.zero_()
@@ -184,14 +185,14 @@ class _Frame:
     def collect(self, values: Tensors) -> None:
         """Copy the results on the caller's stream, as its next operation would read them."""
         for slot in self._slots:
-            given = self._inputs[slot.name]
+            given = self.inputs[slot.name]
             if slot.name not in self._results and (given.shape, given.stride()) != (
                 slot.shape,
                 slot.strides,
             ):
                 reason = f"It reshapes its input {slot.name}, which the reference leaves alone."
                 raise Refusal("input-changed", reason)
-        values = self._inputs | values
+        values = self.inputs | values
         for name, place in self._results.items():
             if name not in values:
                 raise Refusal("interface", f"ModelNew lacks {name}, which the reference updates.")

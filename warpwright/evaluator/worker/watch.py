@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -29,6 +30,14 @@ _COMPOSITE = "CompositeImplicitAutograd"
 _TO_HOST = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__)
 
 
+class _Product(NamedTuple):
+    """What a library call gave."""
+
+    values: torch.Tensor
+    own_operands: list[torch.Tensor]
+    """The total of each operand that the file allocated, and so may have computed."""
+
+
 class Watch:
     """The observer of every backend in this worker."""
 
@@ -38,7 +47,7 @@ class Watch:
         self._on_gpu = on_gpu
         self._captured: list[Launch] = []
         self._fences: list[tuple[torch.Tensor, str]] = []
-        self._products: list[torch.Tensor] = []
+        self._products: list[_Product] = []
         self._begin(fenced=False, ablated=False)
         if on_gpu:
             self._report_graph_replays()
@@ -62,7 +71,9 @@ class Watch:
         finally:
             self.watching = False
 
-    def observed(self, outputs: Tensors | None = None) -> Observed:
+    def observed(
+        self, outputs: Tensors | None = None, given: Iterable[torch.Tensor] = ()
+    ) -> Observed:
         """What the last call did. Refuses it if it wrote beside a tensor that it allocated."""
         fences, self._fences = self._fences, []
         for fence, description in fences:
@@ -76,8 +87,7 @@ class Watch:
         return Observed(
             launches=tuple(launches.values()),
             operations=tuple(self.operations),
-            only_copies_library=bool(outputs and products)
-            and all(_is_among(output, products) for output in (outputs or {}).values()),
+            only_copies_library=_only_copies(outputs or {}, products, given),
         )
 
     def notice_stream(self, stream: int) -> None:
@@ -88,10 +98,11 @@ class Watch:
                 with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
                     torch.cuda._sleep(SIDE_STREAM_DELAY_CYCLES)
 
-    def notice_operation(self, name: str, result: Any) -> None:
+    def notice_operation(self, name: str, result: Any, operands: Any = ()) -> None:
         self.operations[name] = None
         if self.fenced and name in LIBRARY and isinstance(result, torch.Tensor):
-            self._products.append(result.clone())
+            own = [_total(each) for each in operands if self._is_fenced(each)]
+            self._products.append(_Product(result.clone(), own))
 
     def notice_reading(self, tensor: torch.Tensor, how: str) -> None:
         """Values go to the host."""
@@ -126,6 +137,11 @@ class Watch:
         self._fences.append((fence, f"{tuple(tensor.shape)} {tensor.dtype}"))
         self._fenced_bytes += size
         return fenced.copy_(tensor) if keep_values else fenced
+
+    def _is_fenced(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and any(
+            0 <= value.data_ptr() - fence.data_ptr() < len(fence) for fence, _ in self._fences
+        )
 
     def _begin(self, fenced: bool, ablated: bool) -> None:
         self.fenced, self._ablated = fenced, ablated
@@ -170,7 +186,7 @@ class _Operations(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         is_free = watch.is_about_sizes(name, (args, kwargs), result) or is_glue(func)
         if not is_free and not _comes_with_allowed_work(name, watch.function):
-            watch.notice_operation(name, result)
+            watch.notice_operation(name, result, args)
         if name == "_local_scalar_dense":
             watch.notice_reading(args[0], "Tensor.item, for many values")
         if not isinstance(result, torch.Tensor):
@@ -227,11 +243,23 @@ def _wrapped_kernel(operation: Any) -> torch.DispatchKey | None:
     return next((getattr(torch.DispatchKey, key) for key in found if is_custom), None)
 
 
-def _is_among(output: torch.Tensor, products: list[torch.Tensor]) -> bool:
+def _only_copies(outputs: Tensors, products: list[_Product], given: Iterable[torch.Tensor]) -> bool:
+    """Whether each output is a library's result, on operands that no kernel worked on either."""
     with _disable_current_modes():
-        return any(
-            product.numel() == output.numel() > 1
-            and product.dtype == output.dtype
-            and same_bits(product.flatten(), output.flatten())
-            for product in products
-        )
+        sources = [_source_of(output, products) for output in outputs.values()]
+        if not sources or any(source is None for source in sources):
+            return False
+        known = [float(_total(tensor)) for tensor in (*given, *(p.values for p in products))]
+        totals = (float(total) for source in sources if source for total in source.own_operands)
+        return all(total and any(math.isclose(total, k) for k in known) for total in totals)
+
+
+def _source_of(output: torch.Tensor, products: list[_Product]) -> _Product | None:
+    alike = (p for p in products if p.values.numel() == output.numel() > 1)
+    return next((p for p in alike if same_bits(p.values.flatten(), output.flatten())), None)
+
+
+def _total(tensor: torch.Tensor) -> torch.Tensor:
+    """The same for a copy, however that is ordered, widened or padded with zeros."""
+    values = tensor.float() if tensor.element_size() == 1 else tensor
+    return values.detach().abs().sum(dtype=torch.float64)
