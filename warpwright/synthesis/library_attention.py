@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from warpwright.analysis.dtypes import HALF
 from warpwright.analysis.sizes import ONE, ZERO, Poly, Var, product, total
-from warpwright.synthesis.emit.key_ranges import to_live, where_all_hold
-from warpwright.synthesis.emit.running_softmax import factored
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.axes import Nest
 from warpwright.synthesis.ir.expr import (
@@ -21,6 +19,7 @@ from warpwright.synthesis.ir.expr import (
     const,
     find,
 )
+from warpwright.synthesis.ir.masks import factored, to_live, where_all_hold
 from warpwright.synthesis.ir.program import Call, Program, Stage, Step, Value, View, strides_of
 from warpwright.synthesis.ir.rewrite import Rewriter
 from warpwright.synthesis.shapes import softmax_statistics

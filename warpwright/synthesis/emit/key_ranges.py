@@ -1,13 +1,13 @@
 """Which tiles of keys a tile of queries can skip, and which need no test of the mask."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from warpwright.analysis.sizes import Poly, Symbol
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
-from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Const, Expr, Holds, const, variables_of
+from warpwright.synthesis.ir.expr import Expr, variables_of
+from warpwright.synthesis.ir.masks import to_live, where_all_hold
 from warpwright.synthesis.ir.rewrite import Rewriter
 from warpwright.synthesis.shapes import AttentionAxes
 
@@ -89,43 +89,3 @@ class KeyRanges:
         return low if low == "0" else body.let(
             "first", f"tl.minimum({low} // BLOCK_N, {last})"
         ), last
-
-
-def where_all_hold(margins: Iterable[Poly]) -> Rewriter:
-    """Takes the tests of these margins out of a value."""
-    settled: dict[Expr, Expr] = {}
-    for margin in margins:
-        settled[Holds("bool", (), margin)] = const(True, "bool")
-        settled[Holds("bool", (), -margin - 1)] = const(False, "bool")
-    return Rewriter(parts=settled)
-
-
-def to_live(value: Expr, dead: float) -> list[Poly]:
-    """Margins that must hold for the value to be anything but `dead`."""
-    if choice := ops.operands(value, "where"):
-        condition, yes, no = choice
-        if yes == const(dead):
-            return [*implied(condition, False), *to_live(no, dead)]
-        if no == const(dead):
-            return [*implied(condition, True), *to_live(yes, dead)]
-    if ops.rounding_of(value):
-        return to_live(value.args[0], dead)
-    if dead == 0 and (source := ops.operands(value, "cast")) and source[0].dtype == "bool":
-        return implied(source[0], True)
-    if dead == 0 and (power := ops.operands(value, "exp")):
-        return to_live((ops.operands(power[0], "sub") or power)[0], -math.inf)
-    factors = ops.operands(value, "mul")
-    if factors and isinstance(factors[1], Const) and factors[1].value > 0:
-        return to_live(factors[0], dead)
-    absorbing = factors if dead == 0 else ops.operands(value, "add")
-    return [margin for part in absorbing for margin in to_live(part, dead)]
-
-
-def implied(condition: Expr, truth: bool) -> list[Poly]:
-    """Margins that hold wherever the condition has this value."""
-    if isinstance(condition, Holds):
-        return [condition.margin if truth else -condition.margin - 1]
-    if negated := ops.operands(condition, "not"):
-        return implied(negated[0], not truth)
-    parts = ops.operands(condition, "and" if truth else "or")
-    return [margin for part in parts for margin in implied(part, truth)]

@@ -12,13 +12,13 @@ from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.accumulate import Accumulator, block_choices, overhangs
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Launch, Setting, Sizes
-from warpwright.synthesis.emit.key_ranges import implied
 from warpwright.synthesis.emit.operands import Operands, Span, define_batch
 from warpwright.synthesis.emit.patches import Phases, as_patch
 from warpwright.synthesis.emit.pooled import Pooled
 from warpwright.synthesis.emit.tiling import digits, is_wide
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import Dot, find, variables_of
+from warpwright.synthesis.ir.masks import implied
 from warpwright.synthesis.ir.program import Stage
 from warpwright.synthesis.shapes import ProductAxes, product_axes
 

@@ -6,7 +6,8 @@ from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.statistics import LOWEST
 from warpwright.synthesis.emit.text import grouped, number
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Const, Dot, Expr, Load, Op, const, find, walk
+from warpwright.synthesis.ir.expr import Const, Dot, Expr, Load, const, find, walk
+from warpwright.synthesis.ir.masks import factored
 from warpwright.synthesis.shapes import AttentionAxes, softmax_statistics
 
 SAFE_SCORE = 52
@@ -108,23 +109,3 @@ def _exponent_scale(score: Expr) -> float | None:
     loaded = any(x.dtype == "float32" and x not in multiplied for x in find(Load, [core]))
     huge = any(1e6 < abs(constant.value) < math.inf for constant in find(Const, [core]))
     return None if huge or loaded else factor * math.log2(math.e)
-
-
-def factored(score: Expr) -> tuple[Expr, float]:
-    """The score as something times a positive constant."""
-    if (parts := ops.operands(score, "mul")) and isinstance(parts[1], Const) and parts[1].value > 0:
-        core, factor = factored(parts[0])
-        return core, factor * parts[1].value
-    for name, first in (("where", 1), ("add", 0)):
-        parts = ops.operands(score, name)
-        for live, dead in ((first, first + 1), (first + 1, first)) if parts else ():
-            if _is_scale_free(parts[dead]):
-                core, factor = factored(parts[live])
-                args = (*parts[:live], core, *parts[live + 1 :])
-                return ops.rebuilt(Op(score.dtype, parts, name), args), factor
-    return score, 1.0
-
-
-def _is_scale_free(value: Expr) -> bool:
-    choices = (ops.constant_choice(value) or (value, value))[1:]
-    return all(isinstance(c, Const) and c.value in (0, -math.inf) for c in choices)
