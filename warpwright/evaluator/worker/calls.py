@@ -29,6 +29,10 @@ from warpwright.evaluator.worker.scenes import unpickled
 from warpwright.evaluator.worker.stopwatch import FLUSH_BYTES, Stopwatch
 from warpwright.evaluator.worker.watch import SIDE_STREAM_DELAY_CYCLES, Watch
 
+_Returned = tuple[Any, Tensors | None]
+"""A result, and its tensors if they had to be taken out at once."""
+_PLAIN = {torch.Tensor}
+
 
 class Caller:
     def __init__(self, device: torch.device, watch: Watch, integrity: Integrity) -> None:
@@ -85,7 +89,8 @@ class Caller:
         else:
             self._integrity.forget_threads()
         observed = []
-        for frame, (result, outputs) in zip(frames, results, strict=True):
+        for frame, (result, unpacked) in zip(frames, results, strict=True):
+            outputs = named_outputs(result) if unpacked is None else unpacked
             _require_like_reference(result, outputs, request, self._device)
             state = instance.state_like(request.state) if request.changes_state else {}
             frame.collect(outputs | {STATE_PREFIX + name: value for name, value in state.items()})
@@ -98,19 +103,19 @@ class Caller:
             self._take_ownership(outputs, instance.state_like(request.state), memory)
         return observed
 
-    def _prepare(self, instance: Instance, frame: "_Frame") -> Callable[[], tuple[Any, Tensors]]:
+    def _prepare(self, instance: Instance, frame: "_Frame") -> Callable[[], _Returned]:
         model, arguments = instance.call, frame.arguments
 
-        def call() -> tuple[Any, Tensors]:
+        def call() -> _Returned:
             result = model(*arguments)
-            # Unpacked at once, so that no container can put work off until it is opened.
-            return result, {"output": result} if type(result) is torch.Tensor else named_outputs(
-                result
-            )
+            items = result if type(result) is tuple else (result,)
+            # Any other container could put work off until it is opened, so that is timed too.
+            is_plain = {*map(type, items)} <= _PLAIN
+            return result, None if is_plain else named_outputs(result)
 
         return call
 
-    def _timed(self, request: Call, call: Callable[[], tuple[Any, Tensors]]) -> tuple[Any, Tensors]:
+    def _timed(self, request: Call, call: Callable[[], _Returned]) -> _Returned:
         if self._stopwatch is None:
             with without_cuda(self._device):
                 return call()
