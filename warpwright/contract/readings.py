@@ -27,6 +27,8 @@ class Signature(Record):
     """Names of the inputs and buffers that the reference changes in place."""
     gradients: tuple[str, ...] = ()
     """Under a contract with a backward pass, the inputs and `self.` parameters that have one."""
+    training: bool = True
+    """Whether the model is judged in training mode. One that holds dropout is not."""
 
 
 class Description(Record):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from warpwright.contract.ledger import Choice, Ledger, Setup
 from warpwright.contract.readings import Timing
-from warpwright.delivery.wording import INCUMBENTS, duration, tensors
+from warpwright.delivery.wording import INCUMBENTS, ONLY_IN_EVAL, duration, tensors
 from warpwright.tools.pinning import parse
 
 _LONGEST_EQUATION = 12
@@ -46,8 +46,10 @@ def _equation(reference: str) -> list[str]:
 
 
 def _gradients(setup: Setup) -> list[str]:
-    names = setup.description.signatures[setup.contract.cells[0].label].gradients
+    signature = setup.description.signatures[setup.contract.cells[0].label]
+    names = signature.gradients
     text = f"and the gradients of {', '.join(names)}. Times are of both passes."
+    text += "" if signature.training else f" {ONLY_IN_EVAL}"
     return [*textwrap.wrap(text, 96), ""] if names else []
 
 

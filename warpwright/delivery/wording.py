@@ -9,6 +9,10 @@ from warpwright.contract.ledger import Ledger
 from warpwright.contract.readings import IncumbentName, TensorSpec
 from warpwright.tools.pinning import parse
 
+ONLY_IN_EVAL = (
+    "Only eval() mode is covered: after train() a generated file calls the reference. To cover "
+    "dropout, pass its mask to forward as an input."
+)
 INCUMBENTS: dict[IncumbentName, str] = {
     "eager": "eager PyTorch",
     "compile": "torch.compile",

@@ -151,6 +151,7 @@ def _observe(task: Task, watching: _LargestResult | None = None) -> Signature:
         parameters=specs_of(state),
         outputs=specs_of(outputs),
         mutated=mutated,
+        training=model.training,
     )
 
 

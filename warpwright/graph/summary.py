@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from warpwright.agents.protocols import Situation
 from warpwright.contract.ledger import Candidate, Choice
 from warpwright.contract.readings import Evaluation
+from warpwright.delivery.wording import ONLY_IN_EVAL
 from warpwright.graph import standing
 
 NONE_PASSED = "No kernel passed its checks."
@@ -17,6 +18,9 @@ def summary(
     text = _claim(situation, choices, final, speedup)
     if situation.setup.contract.backward and not final.verdict.covers_gradients:
         return f"{text} This holds for the forward pass only: gradients were NOT checked."
+    signatures = situation.setup.description.signatures.values()
+    if situation.setup.contract.backward and not all(s.training for s in signatures):
+        return f"{text} {ONLY_IN_EVAL}"
     return text
 
 

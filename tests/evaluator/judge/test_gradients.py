@@ -134,6 +134,13 @@ def test_the_task_says_which_inputs_have_gradients(executor, forward, inputs, ex
     assert gradients(executor, forward, inputs) == expected
 
 
+@pytest.mark.parametrize(("rate", "training"), [(0.1, False), (0, True)])
+def test_the_signature_says_when_dropout_keeps_training_mode_out(executor, rate, training):
+    task = kit.task("return self.drop(x)", init=f"self.drop = nn.Dropout({rate})")
+    described = executor.run(DescribeJob(contract=kit.contract_for(task, backward=True)))
+    assert described.signatures["default"].training == training
+
+
 def test_a_task_with_nothing_to_differentiate_is_told_so(executor):
     with pytest.raises(TaskError, match=r"no gradient.*Leave out --backward"):
         gradients(executor, "return x.argmax()", "torch.randn(n), 0, 0")
