@@ -243,3 +243,17 @@ def test_gradients_that_were_not_judged_come_from_the_original(tmp_path):
 def test_a_backward_pass_that_export_would_lose_is_refused(tmp_path):
     with pytest.raises(TaskError, match="do not follow from its forward pass"):
         for_training(function(Rounded.apply), tmp_path, torch.randn(3, 4))
+
+
+@torch.no_grad()
+def test_a_twin_that_was_changed_runs_its_own_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(dropin, "_interpreting", lambda: True)
+    x = torch.randn(3, 4)
+    _, fast = for_training(nn.Sequential(nn.LeakyReLU(0.1)), tmp_path, x)
+    fast[0].negative_slope = 0.5
+    with pytest.warns(UserWarning, match="0 has other settings"):
+        assert torch.equal(fast(x), nn.functional.leaky_relu(x, 0.5))
+    _, fast = for_training(nn.LeakyReLU(0.1), tmp_path, x)
+    fast.negative_slope = 0.5
+    with pytest.warns(UserWarning, match="the module has other settings"):
+        assert torch.equal(fast(x), nn.functional.leaky_relu(x, 0.5))

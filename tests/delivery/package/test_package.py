@@ -10,7 +10,7 @@ import warnings
 import pytest
 import torch
 
-from tests.delivery.ledgers import CELLS, MODEL, finished, load
+from tests.delivery.ledgers import CELLS, MODEL, TASK, finished, load
 from warpwright.contract.errors import InputError
 from warpwright.contract.readings import Precision, Signature, TensorSpec
 from warpwright.delivery.export import export
@@ -167,6 +167,54 @@ def test_the_kernels_own_backward_pass_serves_only_the_gradients_that_were_judge
     for given, factor in ((residual.detach(), 2), (residual, 1)):  # 2 marks the kernel's own
         (gradient,) = torch.autograd.grad(module(x, given)[1].sum(), x)
         assert gradient.unique().tolist() == [factor]
+
+
+LAYERED = MODEL.replace(
+    "    def forward",
+    """        self.drop, self.act, self.sizes = nn.Dropout(0.5), torch.tanh, [hidden, (1, 2)]
+        self.kind, self.table, self.options = torch.float32, torch.ones(1), {"a": object()}
+
+    def forward""",
+).replace("total = x + residual", "total = self.drop(self.act(x)) + residual * self.sizes[0]")
+CHANGES = {
+    "a setting": lambda module: setattr(module, "act", torch.sin),
+    "a list": lambda module: module.sizes.insert(0, 3),
+    "a child": lambda module: setattr(module, "drop", torch.nn.ReLU().eval()),
+    "a child's mode": lambda module: module.drop.train(),
+    "a child's hook": lambda module: module.drop.register_forward_hook(lambda *each: 2 * each[2]),
+    "a child's forward": lambda module: setattr(module.drop, "forward", torch.relu),
+}
+
+
+@pytest.fixture(scope="module")
+def layered(install):
+    source = KERNEL.replace(MODEL, LAYERED)
+    ledger = finished(1, 1, 1, sources={1: source}, task=TASK.replace(MODEL, LAYERED))
+    return install(ledger, "layered_kernel")
+
+
+@pytest.mark.filterwarnings("ignore:.*runs the reference")
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@torch.no_grad()
+def test_a_module_that_was_changed_runs_its_own_code(layered, change):
+    module, arguments = copy.deepcopy(layered.Module(8)).eval(), inputs()
+    for is_changed in (False, True):
+        torch.compiler.reset()
+        layered.kernel.CALLS.clear()
+        if is_changed:
+            change(module)
+        for call in (module, torch.compile(module, fullgraph=True, backend="eager")):
+            call(*arguments)
+        assert len(layered.kernel.CALLS) == (0 if is_changed else 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*runs the reference")
+def test_dropout_has_one_mask_for_both_passes(layered):
+    module, (x, residual) = layered.Module(8), inputs(requires_grad=True)
+    for call in (module, torch.compile(module, fullgraph=True, backend="aot_eager")):
+        _, total = call(x, 0 * residual)
+        (gradient,) = torch.autograd.grad(total.sum(), x)
+        assert torch.equal(total == 0, gradient == 0)
 
 
 def test_opcheck_passes_with_gradients(package):

@@ -15,6 +15,7 @@ from warpwright.contract.readings import Signature
 from warpwright.contract.syntax import parse_expression
 from warpwright.delivery.dispatch import reference_class
 from warpwright.delivery.package.operands import admitted, tensors_of
+from warpwright.evaluator import capture
 from warpwright.evaluator.constants import assigned_names
 from warpwright.tools.pinning import parse
 from warpwright.tools.splice import Splicer, literal
@@ -92,6 +93,9 @@ def package_files(
             f"{name}/{file}": blobs(digest)
             for file, digest in contract.reference.attachments.items()
         },
+        f"{name}/runtime/as_built.py": resources.files(capture)
+        .joinpath("as_built.py")
+        .read_bytes(),
         f"{name}/kernel.py": outcome.source,
         f"{name}/reference.py": reference_class(contract),
         f"{name}/task.py": _overridable(setup),

@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 from warpwright.contract.record import digest
 from warpwright.contract.shapes import SizeRange
+from warpwright.evaluator.capture.as_built import AsBuilt
 from warpwright.evaluator.capture.calls import Call, find_tensor
 from warpwright.evaluator.capture.export import Captured
 from warpwright.evaluator.capture.sizes import Served
@@ -51,6 +52,7 @@ class Forward:
     ) -> None:
         self._original = original
         self._twin = twin
+        self._as_built = AsBuilt(twin)
         self._differentiable = [backward and has for has in captured.differentiable]
         self._state = captured.state
         self._result_structure = captured.result_structure
@@ -74,11 +76,16 @@ class Forward:
         tensors = [leaf for leaf in call.leaves if isinstance(leaf, torch.Tensor)]
         if obstacle := self._obstacle(call, tensors, weights):
             warnings.warn(f"Warpwright runs the original code, since {obstacle}.", stacklevel=4)
-            self._original.training = self._twin.training
-            return self._original.forward(*args, **kwargs)
+            return self._run_original(*args, **kwargs)
         if any(weight is not self._built_from[name] for name, weight in weights.items()):
             self._kernel, self._built_from = self._build(weights), weights
         return pytree.tree_unflatten(self._kernel.forward(*tensors), self._result_structure)
+
+    def _run_original(self, *args: Any, **kwargs: Any) -> Any:
+        if "forward" not in vars(self._original):
+            return type(self._twin).forward(self._twin, *args, **kwargs)
+        self._original.training = self._twin.training
+        return self._original.forward(*args, **kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Binding and flattening take longer than a small kernel, so a plain call skips them."""
@@ -97,6 +104,8 @@ class Forward:
     def _obstacle(
         self, call: Call, tensors: list[torch.Tensor], weights: Mapping[str, torch.Tensor]
     ) -> str | None:
+        if change := self._as_built.change(self._twin):
+            return change
         if not self._fits(call):
             return "the arguments differ from the example's in more than the given ranges"
         if [(weight.dtype, weight.shape) for weight in weights.values()] != self._weight_types:

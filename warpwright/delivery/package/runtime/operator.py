@@ -72,6 +72,8 @@ class Operator:
         return (*tensors, numbers, nesting, module.kernel_setup, module.training)
 
     def call(self, module: Any, arguments: Sequence[Any], reference: Callable[..., Any]) -> Any:
+        if change := module.as_built.change(module):
+            return self._instead(change, reference, arguments)
         operands = self.operands(module, arguments)
         if operands is None:
             return self._instead("the arguments are of another kind", reference, arguments)
@@ -87,6 +89,9 @@ class Operator:
                 return self._launch(module.kernel_setup, tensors, arguments, module.training)
         if needs_gradients and self._writes:
             return self._instead("gradients are needed of a change in place", reference, arguments)
+        if needs_gradients and module.training and module.as_built.may_draw:
+            # Recomputing the reference for its gradients would draw other numbers.
+            return self._instead("it may draw random numbers in training", reference, arguments)
         results = self.op(*operands)
         return self.pack((results,) if isinstance(results, torch.Tensor) else results)
 
