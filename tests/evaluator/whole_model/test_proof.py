@@ -125,3 +125,12 @@ def test_a_swap_for_training_must_give_every_gradient(training, tmp_path, expres
     assert (decision.kept, words in decision.reason) == (kept, True), decision.reason
     assert ("gradient of norm.weight" in [each.output for each in trial.precision]) == kept
     assert norm.task.backward and all(p.grad is None for p in subject.model.parameters())
+
+
+def test_the_interpreters_own_copies_do_not_count_against_a_swap():
+    class Copying(torch.nn.Module):
+        def forward(self, x):
+            return x.new_empty(0).set_(x).copy_(x).sin()
+
+    subject = subject_of(Copying(), torch.randn(4))
+    assert Trial(subject, Tolerance(), None)._operations(subject.model) == 1

@@ -23,6 +23,8 @@ from warpwright.evaluator.whole_model.swapping import Fitting, fit, swapped
 
 _MAX_INTERPRETED_BYTES = 64 << 20
 """How much the swapped modules may read and write, in all, for the interpreter to be tried."""
+_INTERPRETERS_OWN = ("aten.set_.", "aten.copy_.")
+"""It copies each tensor in and out of a launch."""
 _UNFITTED = Decision(kept=False, reason="On a second call, the model ran other code here.")
 _UNCHECKED = Decision(kept=True, reason="Its kernel is checked alone, not in the whole model.")
 
@@ -103,7 +105,8 @@ class Trial:
             call = self._subject.caller(model)
             with Steps() as steps:
                 call()
-        return sum(step.work is not None for step in steps.taken)
+        working = (step.spelling for step in steps.taken if step.work)
+        return sum(not spelling.startswith(_INTERPRETERS_OWN) for spelling in working)
 
 
 def _why_not_on_cpu(fittings: Sequence[Fitting], interpreted: bool) -> str | None:
