@@ -28,6 +28,8 @@ def command(
     store = Store.open()
     ledger = store.ledgers.get(store.runs.find(run).id)
     exported = export(ledger, store.blobs.get, out, form, name, overwrite=force)
+    if ledger.outcome and all(choice.candidate is None for choice in ledger.outcome.choices):
+        console(stderr=True).print(f"It holds no kernel. {ledger.outcome.summary}", style="yellow")
     if json:
         emit(exported)
     elif exported.form == "solution":

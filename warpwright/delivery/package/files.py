@@ -68,6 +68,8 @@ def package_files(
         contract=contract,
         outcome=outcome,
         gradients=_judged_gradients(signature, outcome),
+        training=signature.training,
+        has_kernel=any(choice.candidate is not None for choice in outcome.choices),
         admitted=admitted(setup),
         schema=_schema(signature),
         weights=tuple(spec.name for spec in signature.parameters),
