@@ -150,6 +150,17 @@ WRONG = {
         "torch.randn(4096)",
         lambda x: F.gelu(x, approximate="tanh"),
     ),
+    "zeros for a small softplus": ("F.softplus(x - 20)", "torch.rand(999)", torch.zeros_like),
+    "the logarithm of a softplus that cancels": (
+        "F.softplus(x - 12).log()",
+        "torch.randn(999)",
+        lambda x: (1 + (x - 12).exp()).log().clamp(min=1e-7).log(),
+    ),
+    "a tanh that cancels, scaled up": (
+        "(x * 1e-6).tanh() * 1e6",
+        "torch.randn(999)",
+        lambda x: (2 * (2e-6 * x).sigmoid() - 1) * 1e6,
+    ),
     "a bf16 result 5% off": ("F.silu(x)", f"torch.randn(4096, {BF16})", lambda x: F.silu(x) * 1.05),
     "truncation for rounding": (
         "(x * 20).round().to(torch.int8)",

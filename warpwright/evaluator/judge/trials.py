@@ -16,6 +16,7 @@ from warpwright.evaluator.judge.variations import (
     OWN,
     STRIDED,
     TIES,
+    TINY,
     Use,
     Variation,
     random_buffer,
@@ -134,7 +135,8 @@ class Trials:
 
     def _trial(self, variation: Variation, arguments: Sequence[Any], random_state: bool) -> Trial:
         values = Values(arguments, self._random_state() if random_state else self.own_state)
-        return Trial(self, variation, random_state, values, self.oracle.expect(values))
+        expectation = self.oracle.expect(values, near_zero=variation is TINY)
+        return Trial(self, variation, random_state, values, expectation)
 
     def _random_state(self) -> Tensors:
         """A buffer that is left out of the state dict is a constant of the code, and stays."""

@@ -77,13 +77,14 @@ def _typical_size(values: torch.Tensor) -> float:
 OWN = Variation("own", "the task's own inputs")
 SIGNED = Variation("signed", "inputs of both signs (negative values included)", _of_values(_signed))
 TIES = Variation("ties", "inputs with many ties and zeros", _of_values(_tied))
+TINY = Variation("tiny", "tiny inputs (the task's over 1000)", _of_values(lambda v, _: v / 1000))
 STRIDED = Variation("strided", "inputs with other strides", _strided)
 FAR_BELOW = Variation("far negative", "inputs that are all far below zero", _of_values(_far_below))
 VALUE_VARIATIONS = (
     SIGNED,
     Variation("x100", "large inputs (the task's times 100)", _of_values(lambda v, _: v * 100)),
     Variation("negative", "inputs that are all negative", _of_values(_negative)),
-    Variation("tiny", "tiny inputs (the task's over 1000)", _of_values(lambda v, _: v / 1000)),
+    TINY,
     TIES,
 )
 

@@ -109,13 +109,18 @@ class Nudge(TorchDispatchMode):
     How far the results then move is how far two honest implementations may differ: much in a sum
     that cancels or at a near-tie, and hardly at all elsewhere. Odd probes mirror even ones, so a
     tie falls both ways within each pair.
+
+    `near_zero` is for inputs that the judge has scaled down. It allows an absolute error, which
+    on the task's own inputs could hide a result that is wholly wrong.
     """
 
-    def __init__(self, probe: int, seed: int, device: torch.device, tf32: Tf32) -> None:
+    def __init__(
+        self, probe: int, seed: int, device: torch.device, tf32: Tf32, near_zero: bool
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._generator = torch.Generator(device).manual_seed(seed + probe // 2)
         self._sign = -1 if probe % 2 else 1
-        self._tf32 = tf32
+        self._tf32, self._near_zero = tf32, near_zero
         self._coarsest = 0.0
         """The size of a disturbance in the narrowest type that was seen."""
         self._multiplied = False
@@ -140,7 +145,7 @@ class Nudge(TorchDispatchMode):
             return self._moved(result, args[0].to(result.dtype), coarse=False)
         if name == "_softmax_backward_data" and self._multiplied:
             return self._with_mean_moved(result, *args[:3])
-        if name in _DIFFERENCES_FROM_ONE and result.dtype == torch.float32:
+        if self._near_zero and name in _DIFFERENCES_FROM_ONE and result.dtype == torch.float32:
             return result.copy_(self._moved(result, torch.ones_like(result), coarse=False))
         if not selects:
             return result

@@ -105,7 +105,7 @@ class Oracle:
         self._tolerance, self._mutated = tolerance, set(mutated)
         self._leaves_values_alone, self._needed = False, 0
 
-    def expect(self, values: Values) -> Expectation:
+    def expect(self, values: Values, near_zero: bool = False) -> Expectation:
         before = self._reset_peak()
         if self._leaves_values_alone:
             structure, reference = self._run(values)
@@ -126,7 +126,7 @@ class Oracle:
             name: self._ruler(name, truth.pop(name), reference.pop(name), widen)
             for name in list(reference)
         }
-        probe = functools.partial(self._probe, values, secrets.randbits(48))
+        probe = functools.partial(self._probe, values, near_zero, secrets.randbits(48))
         expectation = Expectation(structure, specs, rulers, probe)
         expectation.caveat = caveat
         expectation.depends_on_ties = widen.computes_with_positions
@@ -154,13 +154,13 @@ class Oracle:
         changed |= {STATE_PREFIX + name: state[name] for name in state if name in self._mutated}
         return structure_of(result), named_outputs(result) | changed
 
-    def _probe(self, values: Values, seed: int, number: int) -> Tensors:
+    def _probe(self, values: Values, near_zero: bool, seed: int, number: int) -> Tensors:
         values = _copied(values) if self._mutated else values
         # A fused attention's backward pass overflows unless it gets the very scores of its forward.
         written_out = sdpa_kernel(SDPBackend.MATH) if backward_of(values.arguments) else None
         with (
             written_out or contextlib.nullcontext(),
-            Nudge(number, seed, self.task.device, self._tolerance.tf32),
+            Nudge(number, seed, self.task.device, self._tolerance.tf32, near_zero),
         ):
             return self._run(values)[1]
 
