@@ -17,6 +17,8 @@ LIBRARY_THEN_RELU = kernel(
     init="self.other_name = nn.Linear(16, 8)",
 )
 
+CLAMPS_ITS_INPUT = task("x.data.clamp_(min=0)\nreturn x * 2", "torch.rand(n)")
+
 OPERATOR = """
 @torch.library.custom_op("own::operator", mutates_args=())
 def own(x: torch.Tensor) -> torch.Tensor:
@@ -176,6 +178,12 @@ REFUSED = {
         "compile-error",
         "sm_90",
     ),
+    "no update where the task's own values need none": (
+        CLAMPS_ITS_INPUT,
+        kernel(),
+        "wrong-values",
+        "both signs",
+    ),
 }
 ACCEPTED = {
     "an update in place": (task("return x.mul_(2)"), kernel(forward="return launch(x, x)")),
@@ -234,6 +242,10 @@ ACCEPTED = {
     "a domain that excludes negatives": (
         task("return x.sqrt().relu()", "torch.rand(n)"),
         kernel("y = tl.maximum(tl.sqrt(x), 0)"),
+    ),
+    "an update that the task's own values do not show": (
+        CLAMPS_ITS_INPUT,
+        kernel("x = tl.maximum(x, 0)\ntl.store(x_ptr + index, x, mask=index < n)\ny = x * 2"),
     ),
 }
 

@@ -103,15 +103,10 @@ class Oracle:
     def __init__(self, task: Task, tolerance: Tolerance, mutated: Collection[str]) -> None:
         self.task, self.model = task, task.model()
         self._tolerance, self._mutated = tolerance, set(mutated)
-        self._leaves_values_alone, self._needed = False, 0
 
     def expect(self, values: Values, near_zero: bool = False) -> Expectation:
         before = self._reset_peak()
-        if self._leaves_values_alone:
-            structure, reference = self._run(values)
-        else:
-            structure, reference = self._run(_copied(values), compare_with=values)
-            self._leaves_values_alone = not self._mutated
+        structure, reference = self._run(_copied(values), compare_with=values)
         widen, caveat = Widen(), None
         try:
             truth = self._truth(values, reference, widen, self._native_bytes(before))
@@ -221,10 +216,8 @@ class Oracle:
         return torch.cuda.memory_allocated()
 
     def _native_bytes(self, before: int) -> int:
-        """What the reference needs, copies of its values included, which the first run makes."""
-        if self.task.device.type == "cuda":
-            self._needed = max(self._needed, torch.cuda.max_memory_allocated() - before)
-        return self._needed
+        """What the reference needs, copies of its values included."""
+        return torch.cuda.max_memory_allocated() - before if self.task.device.type == "cuda" else 0
 
 
 @dataclass(frozen=True)
