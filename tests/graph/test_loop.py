@@ -171,13 +171,14 @@ def test_the_summary_names_only_incumbents_that_were_timed(store):
     assert ledger.outcome.summary.endswith("x eager PyTorch.")
 
 
-def test_a_rival_slowed_by_a_busy_host_does_not_raise_the_speedup(store):
+@pytest.mark.parametrize("host_bound", [True, False])
+def test_a_rival_that_slows_down_does_not_raise_the_speedup(store, host_bound):
     class BusyHost(SimulatedGpu):
         def _evaluate(self, job):
             evaluation = super()._evaluate(job)
             if not any(rival.incumbent for rival in job.rivals.values()):
                 return evaluation
-            slow = timing(800).model_copy(update={"host_bound": True})
+            slow = timing(800).model_copy(update={"host_bound": host_bound})
             late = {"rival_timings": {"default": slow}, "gate": gate({"default": 8.0})}
             return evaluation.model_copy(update=late)
 
@@ -185,6 +186,22 @@ def test_a_rival_slowed_by_a_busy_host_does_not_raise_the_speedup(store):
     assert ledger.outcome.speedup == pytest.approx(400 / 100)
     (choice,) = ledger.outcome.choices
     assert (choice.rival.cost.value, choice.speedup.value) == pytest.approx((400, 4))
+
+
+@pytest.mark.parametrize("surviving", [(LARGE,), ()])
+@pytest.mark.parametrize(("small_us", "small_gain"), [(160, 1.25), (216, 1)])
+def test_a_cell_whose_rival_fails_is_held_to_the_baseline(store, surviving, small_us, small_gain):
+    class FailingRival(SimulatedGpu):
+        def _evaluate(self, job):
+            rivals = {cell: rival for cell, rival in job.rivals.items() if cell in surviving}
+            evaluation = super()._evaluate(job.model_copy(update={"rivals": rivals}))
+            fallbacks = {cell: timing(self.incumbent_us[cell]) for cell in job.fallback_cells}
+            return evaluation.model_copy(update={"timings": evaluation.timings | fallbacks})
+
+    author = ScriptedAuthor(kernel(100, small_us))
+    outcome = finished(store, author, gpu=FailingRival(), asked=request(two_cells=True)).outcome
+    assert outcome.speedup == pytest.approx((4 * small_gain) ** 0.5)
+    assert (outcome.choices[1].candidate is None) == (small_us > 200)
 
 
 def test_a_busy_host_that_slows_both_sides_makes_no_loss_of_a_gain(store):

@@ -221,7 +221,7 @@ class Choice(Record):
     incumbent: IncumbentName | None = None
     reason: str = ""
     rival: Timing | None = None
-    """The best incumbent beside the delivered file, or at baseline if a busy host slowed it."""
+    """The best incumbent beside the delivered file, or at baseline if it then slowed or failed."""
     speedup: Estimate | None = None
     """Of the delivered file over `rival`."""
 

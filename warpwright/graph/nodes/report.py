@@ -119,12 +119,12 @@ def _against_incumbent(situation: Situation, final: Evaluation, choice: Choice) 
     if choice.candidate is None:
         return choice
     speedup = _measured(situation, final, choice).speedup
-    if not (final.gate and speedup):
+    if speedup is None:
         return choice
-    gain = min(speedup.value, final.gate.cell_gains[choice.cell].value)
-    if gain >= 1 - min(final.gate.noise, WIDEST_TIE):
-        return choice
-    return _lost(situation, choice, gain)
+    gain, tie = speedup.value, WIDEST_TIE
+    if final.gate and (ranked := final.gate.cell_gains.get(choice.cell)):
+        gain, tie = min(gain, ranked.value), min(tie, final.gate.noise)
+    return choice if gain >= 1 - tie else _lost(situation, choice, gain)
 
 
 def _first_choice(situation: Situation, cell: str, candidate: Candidate) -> Choice:
@@ -151,21 +151,22 @@ def _cells(situation: Situation) -> list[str]:
 
 
 def _measured(situation: Situation, final: Evaluation, choice: Choice) -> Choice:
-    """A busy host may slow a host-bound rival more than it slows ours. So the speed-up is the
-    lesser of two: side by side, and with each at its best so far."""
-    cell = choice.cell
+    """A busy host or card may slow the rival more than it slows ours. So the speed-up is the lesser
+    of two: side by side, and with each at its best so far. A rival that failed has the latter."""
+    cell, number = choice.cell, choice.candidate
     rival, speedup = final.rival_timings.get(cell), final.speedup(cell)
-    best = situation.survey.best_incumbent(cell)
-    if choice.candidate is not None and rival and speedup and best and rival.host_bound:
-        earlier = situation.ledger.candidate(choice.candidate).timings.get(cell)
-        costs = [timing.cost for timing in (final.timings[cell], earlier) if timing]
-        at_best = best[1].cost.over(min(costs, key=lambda cost: cost.value))
-        if at_best.value < speedup.value and best[1].cost.value < rival.cost.value:
-            rival, speedup = best[1], at_best
+    ours, best = final.timings.get(cell), situation.survey.best_incumbent(cell)
+    if ours and best:
+        ledger, baseline = situation.ledger, best[1]
+        earlier = baseline if number is None else ledger.candidate(number).timings.get(cell, ours)
+        at_best = baseline.cost.over(min(ours.cost, earlier.cost, key=lambda cost: cost.value))
+        if speedup is None or at_best.value < speedup.value:
+            rival, speedup = baseline, at_best
     return choice.model_copy(update={"rival": rival, "speedup": speedup})
 
 
 def _speedup(choices: tuple[Choice, ...]) -> float | None:
+    """Over all the cells, or not at all."""
     gains = [choice.speedup.value for choice in choices if choice.speedup]
     has_kernel = any(choice.candidate is not None for choice in choices)
-    return geometric_mean(gains) if gains and has_kernel else None
+    return geometric_mean(gains) if has_kernel and len(gains) == len(choices) else None
