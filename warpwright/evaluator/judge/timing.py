@@ -97,7 +97,7 @@ class Side:
         if objective in ("energy", "memory") or not self.host_bound:
             return self.costs(objective)
         means = [[blend(sample, self.device_us) for sample in window] for window in self.host]
-        return Costs(means, _HOST_RESOLUTION)
+        return Costs(means, _HOST_RESOLUTION, reported=self.costs(objective))
 
     def timing(self, objective: Objective) -> Timing:
         return Timing(

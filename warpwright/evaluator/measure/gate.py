@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from warpwright.contract.readings import Estimate, Gate
 
 MAX_LOSS = 0.03
-"""No cell of a kept candidate may be slower than its rival by more than this."""
+"""No cell of a kept candidate may lose more than this, as it is ranked or as it is reported."""
 _RESAMPLES = 2000
 
 
@@ -21,6 +21,8 @@ class Costs:
     windows: Sequence[Sequence[float]]
     resolution: float
     """The least relative difference that the instrument can tell from its own drift."""
+    reported: "Costs | None" = None
+    """What the user is told, where the side is ranked by something else."""
 
     @property
     def samples(self) -> NDArray[np.float64]:
@@ -43,24 +45,24 @@ def estimate(samples: Sequence[float] | NDArray[np.float64]) -> Estimate:
 def decide(sides: Mapping[str, tuple[Costs, Costs]]) -> Gate:
     """`sides` holds the candidate's costs and its rival's, by cell."""
     generator = np.random.default_rng(0)
-    draws, gains, noises = {}, {}, {}
+    draws, gains, noises, losses = {}, {}, {}, {}
     for label, (ours, theirs) in sides.items():
-        draws[label] = _medians(theirs.samples, generator) / _medians(ours.samples, generator)
-        ratio = float(np.median(theirs.samples) / np.median(ours.samples))
-        gains[label] = _interval(ratio, draws[label])
+        gains[label], draws[label] = _gain(ours, theirs, generator)
+        both = [gains[label]]
+        if ours.reported or theirs.reported:
+            both.append(_gain(ours.reported or ours, theirs.reported or theirs, generator)[0])
+        if lost := [1 - each.value for each in both if each.value < 1 - MAX_LOSS and each.high < 1]:
+            losses[label] = max(lost)
         drift = math.hypot(ours.drift, theirs.drift) / 2
         noises[label] = max(ours.resolution, theirs.resolution, drift)
     geomean = math.exp(np.mean([math.log(gain.value) for gain in gains.values()]))
     gain = _interval(geomean, np.exp(np.mean(np.log(list(draws.values())), axis=0)))
     noise = math.hypot(*noises.values()) / len(noises)
-    wins = tuple(label for label in gains if gains[label].low > 1 + noises[label])
-    losses = [
-        label for label in gains if gains[label].value < 1 - MAX_LOSS and gains[label].high < 1
-    ]
+    wins = tuple(c for c in gains if gains[c].low > 1 + noises[c] and c not in losses)
     measured = f"{gain.value:.3f}x ({gain.low:.3f} to {gain.high:.3f}; noise {noise:.1%})"
     if losses:
-        worst = min(losses, key=lambda label: gains[label].value)
-        reason = f"It loses {1 - gains[worst].value:.1%} at {worst}; over all cells, {measured}."
+        worst = max(losses, key=lambda label: losses[label])
+        reason = f"It loses {losses[worst]:.1%} at {worst}; over all cells, {measured}."
     elif gain.low > 1 + noise:
         reason = f"It gains {measured}."
     else:
@@ -73,6 +75,14 @@ def is_undecided(ours: Costs, theirs: Costs) -> bool:
     """Whether more samples of one cell could still turn it into a win, or save it from a loss."""
     gate = decide({"": (ours, theirs)})
     return any(gate.gain.low <= edge <= gate.gain.high for edge in (1 + gate.noise, 1 - MAX_LOSS))
+
+
+def _gain(
+    ours: Costs, theirs: Costs, generator: np.random.Generator
+) -> tuple[Estimate, NDArray[np.float64]]:
+    """With the bootstrap's draws."""
+    draws = _medians(theirs.samples, generator) / _medians(ours.samples, generator)
+    return _interval(float(np.median(theirs.samples) / np.median(ours.samples)), draws), draws
 
 
 def _medians(values: NDArray[np.float64], generator: np.random.Generator) -> NDArray[np.float64]:
