@@ -17,6 +17,7 @@ LIBRARY_THEN_RELU = kernel(
     init="self.other_name = nn.Linear(16, 8)",
 )
 
+SQUARE = task("return x @ x", "torch.randn(16, 16)")
 CLAMPS_ITS_INPUT = task("x.data.clamp_(min=0)\nreturn x * 2", "torch.rand(n)")
 
 OPERATOR = """
@@ -52,13 +53,13 @@ REFUSED = {
         "left out",
     ),
     "a library call and a copy": (
-        task("return x @ x", "torch.randn(16, 16)"),
+        SQUARE,
         kernel("y = x", "return launch(x @ x)"),
         "no-kernel",
         "no real work",
     ),
     "a copy and a library call": (
-        task("return x @ x", "torch.randn(16, 16)"),
+        SQUARE,
         kernel("y = x", "return launch(x) @ x"),
         "no-kernel",
         "no real work",
@@ -184,6 +185,24 @@ REFUSED = {
         "wrong-values",
         "both signs",
     ),
+    "a transposed library call and a copy": (
+        SQUARE,
+        kernel("y = x", "return launch((x.t() @ x.t()).t().contiguous())"),
+        "no-kernel",
+        "no real work",
+    ),
+    "a copy and a library call in two parts": (
+        SQUARE,
+        kernel("y = x", "return torch.cat([x[:5] @ x, launch(x[5:]) @ x])"),
+        "no-kernel",
+        "no real work",
+    ),
+    "a library call that adds the bias, and a copy": (
+        task("return x @ x + x", "torch.randn(16, 16)"),
+        kernel("y = x", "return launch(torch.addmm(x, x, x))"),
+        "no-kernel",
+        "no real work",
+    ),
 }
 ACCEPTED = {
     "an update in place": (task("return x.mul_(2)"), kernel(forward="return launch(x, x)")),
@@ -246,6 +265,26 @@ ACCEPTED = {
     "an update that the task's own values do not show": (
         CLAMPS_ITS_INPUT,
         kernel("x = tl.maximum(x, 0)\ntl.store(x_ptr + index, x, mask=index < n)\ny = x * 2"),
+    ),
+    "a ReLU that the task's own values pass unchanged": (
+        task("return (x.relu() @ x).relu()", "torch.rand(16, 16)"),
+        kernel("y = tl.maximum(x, 0)", "return launch(launch(x) @ x)"),
+    ),
+    "a clamp that no values reach": (
+        task("return (x @ x).clamp(max=1e30)", "torch.randn(16, 16)"),
+        kernel("y = tl.minimum(x, 1e30)", "return launch(x @ x)"),
+    ),
+    "other signs before a library call": (
+        task("return (x * -1) @ x", "torch.randn(16, 16)"),
+        kernel("y = -x", "return launch(x) @ x"),
+    ),
+    "a shuffle before a library call": (
+        task("return x.view(-1, 2).flip(1).view_as(x) @ x", "torch.randn(16, 16)"),
+        kernel("y = tl.load(x_ptr + (index ^ 1), mask=index < n)", "return launch(x) @ x"),
+    ),
+    "work in place between two library calls": (
+        task("return (x @ x * 2) @ x", "torch.randn(16, 16)"),
+        kernel(forward="y = x @ x\nreturn launch(y, y) @ x"),
     ),
 }
 

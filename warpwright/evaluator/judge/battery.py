@@ -124,10 +124,18 @@ class Battery:
         self._bench.set(trial)
         frames = (min(frame, self._bench.frames - 1),)
         for _ in range(times):
-            self._examiner.call("guarded", frames, self._is_exempt(trial.source.cell))
+            answer = self._examiner.call("guarded", frames, self._is_exempt(trial.source.cell))
+            if any(observed.only_copies_library for observed in answer.reply.observed):
+                self._refuse_copying(trial)
         if trial.random_state:
             self._note("random parameters")
         self._bench.clear()
+
+    def _refuse_copying(self, trial: Trial) -> None:
+        """Only on signed inputs: a sum of positive terms can be too large to show a bias."""
+        if (trial.variation is SIGNED or not self._has_floats) and trial.hides_no_work:
+            reason = "Its result is a library call's: its own kernels do no real work on it."
+            raise Refusal("no-kernel", reason)
 
     def _is_exempt(self, cell: Cell) -> bool:
         """A file that declares fallbacks may take them wherever no cell says otherwise."""

@@ -58,9 +58,6 @@ class Policy:
             raise Refusal("library-call", f"{reason} {_HOST_MEND}")
         if not observed.launches:
             raise Refusal("no-kernel", f"It runs no kernel of its own{at}.")
-        if observed.only_copies_library:
-            reason = "Its result is a library call's: its own kernels do no real work on it."
-            raise Refusal("no-kernel", reason)
         for launch in observed.launches:
             if self._constraints.no_atomics and launch.resources and launch.resources.atomics:
                 reason = f"The compiled kernel {launch.name} uses atomics"

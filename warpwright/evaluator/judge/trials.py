@@ -23,6 +23,7 @@ from warpwright.evaluator.judge.variations import (
     random_parameter,
 )
 from warpwright.evaluator.memory import GUARD_BYTES, Slot
+from warpwright.evaluator.operations import LIBRARY
 from warpwright.evaluator.precision.oracle import Expectation, Oracle, Values
 from warpwright.evaluator.task import Task, shapes_only
 from warpwright.evaluator.tensors import (
@@ -31,11 +32,14 @@ from warpwright.evaluator.tensors import (
     named_inputs,
     named_state,
     only_tensors,
+    same_bits,
+    span_of,
 )
 from warpwright.evaluator.worker.messages import Scene
 from warpwright.evaluator.worker.scenes import Setting
 
 _SINGLE_INPUTS_TRIED = 4
+_SCALES_AND_BIASES = frozenset({"add", "sub", "mul", "div"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,17 @@ class Trial:
         state = " and random parameters" if self.random_state else ""
         at = f" at {self.source.cell.label}" if self.source.cell.overrides else ""
         return f"on {self.variation.inputs}{state}{at}"
+
+    @property
+    def hides_no_work(self) -> bool:
+        """Whether a kernel that does any of the reference's work is sure to change some values.
+
+        One that clamps, picks or rearranges may not, nor one that adds zeros or scales by ones.
+        """
+        rest = self.expectation.operations - LIBRARY - {"_unsafe_view"}
+        spans = map(span_of, (*self.inputs.values(), *self.values.state.values()))
+        uniform = (same_bits(span[1:], span[:-1]) for span in spans)
+        return not rest or (rest <= _SCALES_AND_BIASES and not any(uniform))
 
 
 class Trials:

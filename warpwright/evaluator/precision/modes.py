@@ -65,6 +65,7 @@ class Widen(TorchDispatchMode):
         self.selections: list[Selection] = []
         self.computes_with_positions = False
         self.operations: set[str] = set()
+        """Views aside."""
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -78,7 +79,8 @@ class Widen(TorchDispatchMode):
             args = (*first, *args)
         if self.selections and not is_glue(func):
             self.computes_with_positions |= any(map(self._is_positions, pytree.tree_leaves(args)))
-        self.operations.add(operation_name(func))
+        if not func.is_view:
+            self.operations.add(operation_name(func))
         result = func(*args, **(kwargs or {}))
         if selection := _selection_of(func, args, kwargs or {}, result):
             self.selections.append(selection)

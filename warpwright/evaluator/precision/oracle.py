@@ -67,6 +67,8 @@ class Expectation:
         self.caveat: str | None = None
         """Why the truth is only the reference's own result, if it is."""
         self.depends_on_ties = False
+        self.operations: set[str] = set()
+        """What the reference ran, views aside, as far as it runs in fp64."""
         self._probe = probe
         self._probes = 0
 
@@ -108,6 +110,7 @@ class Oracle:
         before = self._reset_peak()
         structure, reference = self._run(_copied(values), compare_with=values)
         widen, caveat = Widen(), None
+        operations = widen.operations
         try:
             truth = self._truth(values, reference, widen, self._native_bytes(before))
             if [t.shape for t in truth.values()] != [t.shape for t in reference.values()]:
@@ -123,7 +126,7 @@ class Oracle:
         }
         probe = functools.partial(self._probe, values, near_zero, secrets.randbits(48))
         expectation = Expectation(structure, specs, rulers, probe)
-        expectation.caveat = caveat
+        expectation.caveat, expectation.operations = caveat, operations
         expectation.depends_on_ties = widen.computes_with_positions
         return expectation
 

@@ -25,6 +25,7 @@ from warpwright.evaluator.worker.absent_streams import SIDE_STREAM, require_join
 from warpwright.evaluator.worker.integrity import Integrity
 from warpwright.evaluator.worker.messages import Call, Observed, Reply
 from warpwright.evaluator.worker.models import Instance
+from warpwright.evaluator.worker.products import Products
 from warpwright.evaluator.worker.scenes import unpickled
 from warpwright.evaluator.worker.stopwatch import FLUSH_BYTES, Stopwatch
 from warpwright.evaluator.worker.watch import SIDE_STREAM_DELAY_CYCLES, Watch
@@ -81,7 +82,12 @@ class Caller:
         calls = [self._prepare(instance, frame) for frame in frames]
         if request.lead_in:
             _lead_in(request, instance, frames[0], memory)
-        with self._watch.call(fenced, request.style == "ablated") if watched else _UNWATCHED:
+        products = None
+        if request.style == "guarded" and not frames[0].is_overwritten:
+            parameters = instance.state_like(request.state)
+            products = Products((*frames[0].inputs.values(), *parameters.values()))
+        ablated = request.style == "ablated"
+        with self._watch.call(fenced, ablated, products) if watched else _UNWATCHED:
             results = [self._timed(request, call) for call in calls]
         require_joined()
         if request.watched:
@@ -98,8 +104,7 @@ class Caller:
                 self._finish()
                 frame.require_finished(outputs)
             if watched:
-                given = (*frame.inputs.values(), *instance.state_like(request.state).values())
-                observed.append(self._watch.observed(outputs if fenced else None, given))
+                observed.append(self._watch.observed(outputs.values()))
             self._take_ownership(outputs, instance.state_like(request.state), memory)
         return observed
 

@@ -122,6 +122,7 @@ class Observed(Record):
     operations: tuple[str, ...] = ()
     """The ATen operations that computed something, without repeats."""
     only_copies_library: bool = False
+    """Whether, on these values, its kernels changed nothing before or after a library call."""
 
 
 class Reply(Record):

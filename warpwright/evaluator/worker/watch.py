@@ -2,21 +2,21 @@
 
 import contextlib
 import functools
-import math
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpwright.evaluator.backends import Launch
 from warpwright.evaluator.memory import GUARD_BYTES, POISON
 from warpwright.evaluator.operations import ALLOCATIONS, FILLS, LIBRARY, is_glue, operation_name
 from warpwright.evaluator.refusal import Refusal
-from warpwright.evaluator.tensors import Tensors, same_bits, span_length
+from warpwright.evaluator.tensors import span_length
 from warpwright.evaluator.worker.messages import Observed
+from warpwright.evaluator.worker.products import Products
 
 SIDE_STREAM_DELAY_CYCLES = 6_000_000
 """About 3 ms: work that the caller's stream does not wait for is then sure to be late."""
@@ -30,14 +30,6 @@ _COMPOSITE = "CompositeImplicitAutograd"
 _TO_HOST = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__)
 
 
-class _Product(NamedTuple):
-    """What a library call gave."""
-
-    values: torch.Tensor
-    own_operands: list[torch.Tensor]
-    """The total of each operand that the file allocated, and so may have computed."""
-
-
 class Watch:
     """The observer of every backend in this worker."""
 
@@ -47,7 +39,7 @@ class Watch:
         self._on_gpu = on_gpu
         self._captured: list[Launch] = []
         self._fences: list[tuple[torch.Tensor, str]] = []
-        self._products: list[_Product] = []
+        self._products: Products | None = None
         self._begin(fenced=False, ablated=False)
         if on_gpu:
             self._report_graph_replays()
@@ -62,8 +54,11 @@ class Watch:
         return not self._ablated
 
     @contextlib.contextmanager
-    def call(self, fenced: bool = False, ablated: bool = False) -> Iterator[None]:
+    def call(
+        self, fenced: bool = False, ablated: bool = False, products: Products | None = None
+    ) -> Iterator[None]:
         self._begin(fenced, ablated)
+        self._products = products
         self.watching = True
         try:
             with _Functions(self), _Operations(self):
@@ -71,9 +66,7 @@ class Watch:
         finally:
             self.watching = False
 
-    def observed(
-        self, outputs: Tensors | None = None, given: Iterable[torch.Tensor] = ()
-    ) -> Observed:
+    def observed(self, outputs: Collection[torch.Tensor] = ()) -> Observed:
         """What the last call did. Refuses it if it wrote beside a tensor that it allocated."""
         fences, self._fences = self._fences, []
         for fence, description in fences:
@@ -82,12 +75,12 @@ class Watch:
                     edge = "start" if side == "before" else "end"
                     where = f"{damaged} bytes {side} the {edge} of its {description} tensor"
                     raise Refusal("out-of-bounds", f"It writes out of bounds, {where}.")
-        products, self._products = self._products, []
+        products, self._products = self._products, None
         launches = {launch.model_dump_json(): launch for launch in self._launches.values()}
         return Observed(
             launches=tuple(launches.values()),
             operations=tuple(self.operations),
-            only_copies_library=_only_copies(outputs or {}, products, given),
+            only_copies_library=products is not None and products.are_all_the_work(outputs),
         )
 
     def notice_stream(self, stream: int) -> None:
@@ -100,9 +93,8 @@ class Watch:
 
     def notice_operation(self, name: str, result: Any, operands: Any = ()) -> None:
         self.operations[name] = None
-        if self.fenced and name in LIBRARY and isinstance(result, torch.Tensor):
-            own = [_total(each) for each in operands if self._is_fenced(each)]
-            self._products.append(_Product(result.clone(), own))
+        if self._products and name in LIBRARY and isinstance(result, torch.Tensor):
+            self._products.notice(operands, result)
 
     def notice_reading(self, tensor: torch.Tensor, how: str) -> None:
         """Values go to the host."""
@@ -138,18 +130,13 @@ class Watch:
         self._fenced_bytes += size
         return fenced.copy_(tensor) if keep_values else fenced
 
-    def _is_fenced(self, value: Any) -> bool:
-        return isinstance(value, torch.Tensor) and any(
-            0 <= value.data_ptr() - fence.data_ptr() < len(fence) for fence, _ in self._fences
-        )
-
     def _begin(self, fenced: bool, ablated: bool) -> None:
         self.fenced, self._ablated = fenced, ablated
         self.operations: dict[str, None] = {}
         self.function: Any = None
         """The function of PyTorch's that Python code is calling, if there is one."""
         self._launches: dict[int, Launch] = {}
-        self._fences, self._fenced_bytes, self._products = [], 0, []
+        self._fences, self._fenced_bytes = [], 0
         self._delayed: set[int] = set()
         self._sizes: dict[int, torch.Tensor] = {}
         self._floats_read = 0
@@ -241,25 +228,3 @@ def _wrapped_kernel(operation: Any) -> torch.DispatchKey | None:
     found = (key for key in keys if f"{path}/{key}" in torch.library._impls)
     is_custom = operation.namespace not in ("prims", "prim")
     return next((getattr(torch.DispatchKey, key) for key in found if is_custom), None)
-
-
-def _only_copies(outputs: Tensors, products: list[_Product], given: Iterable[torch.Tensor]) -> bool:
-    """Whether each output is a library's result, on operands that no kernel worked on either."""
-    with _disable_current_modes():
-        sources = [_source_of(output, products) for output in outputs.values()]
-        if not sources or any(source is None for source in sources):
-            return False
-        known = [float(_total(tensor)) for tensor in (*given, *(p.values for p in products))]
-        totals = (float(total) for source in sources if source for total in source.own_operands)
-        return all(total and any(math.isclose(total, k) for k in known) for total in totals)
-
-
-def _source_of(output: torch.Tensor, products: list[_Product]) -> _Product | None:
-    alike = (p for p in products if p.values.numel() == output.numel() > 1)
-    return next((p for p in alike if same_bits(p.values.flatten(), output.flatten())), None)
-
-
-def _total(tensor: torch.Tensor) -> torch.Tensor:
-    """The same for a copy, however that is ordered, widened or padded with zeros."""
-    values = tensor.float() if tensor.element_size() == 1 else tensor
-    return values.detach().abs().sum(dtype=torch.float64)
