@@ -313,7 +313,14 @@ def test_the_strict_policy_allows_no_library(executor):
 def test_only_the_job_can_allow_another_operation(executor):
     sorting = task("return x.sort().values * 2"), kernel(forward="return launch(x.sort().values)")
     assert judge(executor, *sorting).fault == "library-call"
-    assert judge(executor, *sorting, allowed_ops=("sort.stable",)).correct
+    verdict = judge(executor, *sorting, allowed_ops=("sort.stable",))
+    assert verdict.correct
+    assert "a call without its kernels: sort may do all of the work" in verdict.not_checked
+
+
+def test_a_needless_allowance_waives_no_check(executor):
+    idle = kernel(forward="launch(x)\nreturn (torch.cat([x, x]) @ x)[:16]")
+    assert "left out" in judge(executor, SQUARE, idle, allowed_ops=("sort", "mm")).reason
 
 
 def test_a_declared_fallback_is_judged_by_its_values_alone(executor):

@@ -109,7 +109,9 @@ class _Judging(ABC):
 
     def finish(self, battery: Battery, extra_cells: Sequence[Cell]) -> None:
         battery.full(extra_cells, hidden=self.job.depth == "final")
-        if not self.job.allowed_ops:  # a declared operation may do all of the work
+        if used := " and ".join(self.policy.exceptions_used):
+            self.not_checked.append(f"a call without its kernels: {used} may do all of the work")
+        else:
             battery.ablate()
 
     def verdict(self, refusal: Refusal | None) -> Verdict:

@@ -33,11 +33,17 @@ class Policy:
             name.removeprefix("aten.").split(".")[0].removesuffix("_") for name in allowed_ops
         }
         declared |= {".".join(name.split(".")[:2]) for name in allowed_ops}
-        self._allowed = declared | (LIBRARY if constraints.libraries == "matmul" else set())
+        self._by_default = LIBRARY if constraints.libraries == "matmul" else frozenset()
+        self._allowed = declared | self._by_default
         self.kernels: dict[str, None] = {}
         self.library_calls: dict[str, None] = {}
         self.resources: dict[KernelResources, None] = {}
         self.blocks: set[int] = set()
+
+    @property
+    def exceptions_used(self) -> list[str]:
+        """The operations that it ran, and that only a declaration allows."""
+        return sorted(self.library_calls.keys() & (self._allowed - self._by_default))
 
     def record(self, observed: Observed) -> None:
         self.library_calls |= dict.fromkeys(observed.operations)
