@@ -29,8 +29,6 @@ TILES = (
     (32, 64, 2, 5),
 )
 """Rows, columns, warps and stages to start tuning from."""
-UNPACKING_TILES = ((64, 32, 2, 4), (32, 32, 1, 4), (128, 32, 4, 3))
-"""Unpacking weights is the limit, and warps that multiply on their own wait least for it."""
 
 
 def block_choices(extent: Poly, setting: Setting, most: int = 256) -> list[Knob]:
@@ -61,13 +59,11 @@ class Accumulator:
         )
         whole = max(SMALLEST_TILE, power_of_two(self.tiled.extent.constant or 0))
         self.blocks = [whole] if self.shallow else block_choices(self.tiled.extent, self.setting)
-        self.unpacks = not self.shallow and any(_factored(dot, self.tiled)[0] for dot in self.dots)
         self.held: dict[Expr, str] = {}
 
     def space(self) -> dict[str, list[Knob]]:
         stages: list[Knob] = [1, 2, 3, 4, 5, 6]
         depth = {} if self.shallow else {"BLOCK_K": self.blocks}
-        depth |= {"UNROLL": [1, 2, 4]} if self.unpacks else {}
         return depth | {"num_warps": self.setting.warps[:5], "num_stages": stages}
 
     def points(self, sizes: Sizes, names: Sequence[str], spare: int = 0) -> Iterator[Point]:
@@ -79,14 +75,13 @@ class Accumulator:
         emulated = self.dtype == "float32" and not self.tf32
         staged = emulated and not all(dot.compensated for dot in self.dots)
         options = []
-        for rows, columns, warps, stages in (*UNPACKING_TILES * self.unpacks, *TILES):
+        for rows, columns, warps, stages in TILES:
             rows = fitted(rows, axes.length(axes.left), sizes)
             columns = fitted(columns, axes.length(axes.right), sizes)
             while rows * columns * len(self.dots) * (1 + emulated) > warps * 4096:
                 rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
             point: Point = dict(zip(names, (rows, columns), strict=True))
             point |= {} if self.shallow else {"BLOCK_K": self._depth(sizes)}
-            point |= {"UNROLL": 1 + (columns <= 32)} if self.unpacks else {}
             stage = self.stage_bytes(rows, columns, point)
             room = device.shared_bytes_per_block - rows * columns * spare - stage * staged - 2048
             stages = max(1, min(stages if device.backend == "cuda" else 2, room // stage))
@@ -98,7 +93,6 @@ class Accumulator:
         """The shared memory that one step's operands take."""
         depth = int(point.get("BLOCK_K", self.blocks[0]))
         tiles = dict.fromkeys(operand for dot in self.dots for operand in self._operands(dot))
-        depth *= int(point.get("UNROLL", 1))
         return sum((rows, columns)[side] * depth * itemsize(dtype) for _, side, dtype in tiles)
 
     def _operands(self, dot: Dot) -> Iterator[tuple[Expr, int, str]]:
@@ -146,12 +140,7 @@ class Accumulator:
             if needed:
                 body.comment("A tile that is masked throughout is not multiplied.")
                 steps = body.let("k_steps", f"tl.where({needed}, {steps}, 0)")
-            loop = (
-                f"tl.range({steps}, loop_unroll_factor=UNROLL)"
-                if self.unpacks
-                else f"range({steps})"
-            )
-            with body.block(f"for k_step in {loop}"):
+            with body.block(f"for k_step in range({steps})"):
                 *outer, inner = digits(body, "k_step", counts)
                 for axis, number in zip(self.axes.depth, outer, strict=False):
                     body.known[axis] = body.let("k_outer", number)
