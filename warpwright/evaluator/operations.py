@@ -28,6 +28,7 @@ COMPARISONS = _names(
     embedding tril triu"""
 )
 """Operations that pick among or compare their operands, and so add no rounding of their own."""
+EXPONENTIALS = _names("exp exp2 _softmax _safe_softmax _log_softmax logsumexp logcumsumexp")
 LIBRARY = _names(
     """mm bmm addmm baddbmm addbmm mv addmv dot _int_mm _scaled_mm _scaled_mm_v2 _grouped_mm
     convolution _convolution cudnn_convolution cudnn_convolution_transpose convolution_backward"""

@@ -17,6 +17,7 @@ LIBRARY_THEN_RELU = kernel(
     init="self.other_name = nn.Linear(16, 8)",
 )
 
+BIAS = "self.b = nn.Parameter(torch.zeros(256))"
 SQUARE = task("return x @ x", "torch.randn(16, 16)")
 CLAMPS_ITS_INPUT = task("x.data.clamp_(min=0)\nreturn x * 2", "torch.rand(n)")
 
@@ -202,6 +203,25 @@ REFUSED = {
         kernel("y = x", "return launch(torch.addmm(x, x, x))"),
         "no-kernel",
         "no real work",
+    ),
+    "a softmax with a parameter, whose maximum starts at zero": (
+        task("return (x + self.b).softmax(0)", constants="n = 256", init=BIAS),
+        kernel(
+            "e = tl.exp(x - tl.maximum(tl.max(x, 0), 0))\ny = e / tl.sum(e, 0)",
+            "return launch(torch.addmv(x, self.b[:, None], x.new_ones(1)))",
+            init=BIAS,
+        ),
+        "wrong-values",
+        "far below zero",
+    ),
+    "a lower precision from a late call on": (
+        DOUBLE,
+        kernel(
+            forward="self.calls += 1\nreturn launch(x if self.calls < 19 else x.half().float())",
+            init="self.calls = 0",
+        ),
+        "wrong-values",
+        "call 19 of one instance",
     ),
 }
 ACCEPTED = {

@@ -21,6 +21,7 @@ from warpwright.evaluator.judge.variations import (
     Variation,
     other_uses,
 )
+from warpwright.evaluator.operations import EXPONENTIALS, LIBRARY
 from warpwright.evaluator.refusal import Refusal
 
 _MIN_CALLS, _MAX_CALLS, _MIN_REFILLS = 20, 64, 4
@@ -51,7 +52,8 @@ class Battery:
         self._has_floats = floats > 0
         has_state = bool(session.description.signatures[real[0].label].parameters)
         self._is_of_one_input = floats == 1 and not has_state
-        """Products of several huge operands would test little but their overflow."""
+        self._operations: set[str] = set()
+        """Those that the reference has been seen to run."""
         own = [cell for cell in real if cell.label not in self._fallbacks] or real
         telling = [cell for cell in own if session.elements(cell) >= _TELLING_ELEMENTS] or own[:1]
         self._main = telling[-1] if session.on_gpu else session.small_cell(own[0])
@@ -96,7 +98,7 @@ class Battery:
             wanted = [*VALUE_VARIATIONS, *strided] if thorough else [SIGNED]
             if cell == self._main:
                 wanted.remove(SIGNED)  # the screen has tried it
-                wanted += [FAR_BELOW] if self._is_of_one_input else []
+                wanted += [FAR_BELOW] if self._may_underflow else []
             self._vary(cell, wanted)
             if self._contract.constraints.deterministic and self._has_time("determinism"):
                 self._repeat(cell)
@@ -120,8 +122,15 @@ class Battery:
             raise Refusal("no-kernel", f"{reason}: something else computes them.")
         self._note("its own kernels produce the result")
 
+    @property
+    def _may_underflow(self) -> bool:
+        """Products of several huge operands would test little but their overflow."""
+        has_products = bool(self._operations & LIBRARY)
+        return self._is_of_one_input or (bool(self._operations & EXPONENTIALS) and not has_products)
+
     def _try(self, trial: Trial, frame: int = 0, times: int = 1) -> None:
         self._bench.set(trial)
+        self._operations |= trial.expectation.operations
         frames = (min(frame, self._bench.frames - 1),)
         for _ in range(times):
             answer = self._examiner.call("guarded", frames, self._is_exempt(trial.source.cell))

@@ -165,9 +165,10 @@ class Examiner:
             return Refusal("unwritten-output", f"{reason}, {where}: check its grid and masks.")
         hint = _hint(trial, name, result)
         is_gross = not trial.expectation.rulers[name].is_nearly_right(result)
-        if self._passed[where] and is_gross:
-            hint = f"This is {call}, and it was right on such inputs before: it counts calls, "
-            hint += "keeps state between them, has a race, or mishandles rare values."
+        if self._passed[where]:
+            history = f"This is {call}, and it was right on such inputs before"
+            causes = "counts calls, keeps state between them, has a race, or mishandles rare values"
+            hint = f"{history}: it {causes}." if is_gross else f"{history}. {hint}"
         return Refusal("wrong-values", f"Wrong {where}: {complaint}. {hint}".strip())
 
 
