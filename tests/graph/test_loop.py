@@ -161,6 +161,28 @@ def test_a_backward_pass_that_was_not_judged_is_not_claimed(store):
     assert outcome.summary.endswith("gradients were NOT checked.")
 
 
+def test_a_compiled_fallback_that_fails_gives_way_to_eager(store):
+    class BrokenCompiler(SimulatedGpu):
+        def _evaluate(self, job):
+            broken = job.model_copy(update={"source": kernel(1, fault="wrong")})
+            return super()._evaluate(broken if "torch.compile(" in job.source else job)
+
+    ledger = finished(store, ScriptedAuthor(kernel(100, fault="wrong")), gpu=BrokenCompiler())
+    assert [choice.incumbent for choice in ledger.outcome.choices] == ["eager"]
+    assert ledger.outcome.final.verdict.correct
+
+
+def test_the_summary_says_when_the_gain_is_the_hosts(store):
+    class HostBound(SimulatedGpu):
+        def _evaluate(self, job):
+            evaluation = super()._evaluate(job)
+            bound = {"default": timing(400).model_copy(update={"host_bound": True})}
+            return evaluation.model_copy(update={"rival_timings": bound})
+
+    ledger = finished(store, ScriptedAuthor(kernel(100)), gpu=HostBound())
+    assert ledger.outcome.summary.endswith("The time to beat was the host's, not the GPU's.")
+
+
 def test_the_summary_names_only_incumbents_that_were_timed(store):
     class NoCompiler(SimulatedGpu):
         def _baseline(self, job):

@@ -46,7 +46,17 @@ def _claim(
     if len(choices) > 1:
         text += f" (geomean of {len(choices)} shapes)"
     fallbacks = len(choices) - len(used)
-    return text + (f"; the reference itself runs {fallbacks} of them." if fallbacks else ".")
+    text += f"; the reference itself runs {fallbacks} of them." if fallbacks else "."
+    return text + _about_the_host(situation, choices)
+
+
+def _about_the_host(situation: Situation, choices: Sequence[Choice]) -> str:
+    """A gain in launching is no gain under a CUDA graph, or behind a long queue of kernels."""
+    if situation.setup.contract.objective in MEASURES:
+        return ""
+    bound = sum(c.candidate is not None and bool(c.rival and c.rival.host_bound) for c in choices)
+    where = f"On {bound} of them, the" if len(choices) > 1 else "The"
+    return f" {where} time to beat was the host's, not the GPU's." if bound else ""
 
 
 def _subject(situation: Situation, used: Sequence[Candidate]) -> str:

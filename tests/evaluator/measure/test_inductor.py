@@ -1,8 +1,11 @@
 import contextlib
+from pathlib import Path
+from unittest import mock
 
+from torch._inductor import codecache
 from torch._inductor.runtime.benchmarking import benchmarker
 
-from warpwright.evaluator.measure.inductor import benchmarking_alone
+from warpwright.evaluator.measure.inductor import benchmarking_alone, sparing_borrowed_cache
 
 
 def test_only_a_short_kernel_is_benchmarked_beside_others(monkeypatch):
@@ -24,3 +27,12 @@ def test_only_a_short_kernel_is_benchmarked_beside_others(monkeypatch):
             turns.clear()
             assert benchmarker.benchmark_gpu(milliseconds, **keywords) == milliseconds
             assert turns == expected
+
+
+def test_a_note_for_a_read_only_cache_is_dropped(tmp_path):
+    kept, forbidden = (tmp_path / f"{name}.best_config" for name in ("own", "borrowed"))
+    with sparing_borrowed_cache():
+        codecache.write_atomic(str(kept), "{}")
+        with mock.patch.object(Path, "open", side_effect=PermissionError):
+            codecache.write_atomic(str(forbidden), "{}")
+    assert (kept.exists(), forbidden.exists()) == (True, False)

@@ -26,6 +26,20 @@ def compiling_only() -> Iterator[None]:
         yield
 
 
+def sparing_borrowed_cache() -> contextlib.AbstractContextManager[object]:
+    """A copy of a cached graph still notes its tuning in the original's folder, which is read-only
+    for a kernel file. The note only saves time, so it is dropped."""
+    from torch._inductor import codecache
+
+    write = codecache.write_atomic
+
+    def unless_forbidden(*arguments: Any, **keywords: Any) -> None:
+        with contextlib.suppress(PermissionError):
+            write(*arguments, **keywords)
+
+    return mock.patch.object(codecache, "write_atomic", unless_forbidden)
+
+
 def benchmarking_alone(
     hold: Hold, share: Hold | None = None
 ) -> contextlib.AbstractContextManager[object]:

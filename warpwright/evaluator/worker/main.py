@@ -20,7 +20,7 @@ from torch.utils import _pytree as pytree
 from warpwright.analysis.devices import find_device
 from warpwright.contract.errors import InputError, UnavailableError, WarpwrightError
 from warpwright.evaluator.backends import LANGUAGES, OpaqueResultError
-from warpwright.evaluator.measure.inductor import compiling_only
+from warpwright.evaluator.measure.inductor import compiling_only, sparing_borrowed_cache
 from warpwright.evaluator.memory import SharedMemory, Slot, open_device
 from warpwright.evaluator.outcome import Failure
 from warpwright.evaluator.processes.cores import PATIENCE
@@ -98,6 +98,9 @@ class Worker:
             if program.incumbent == "max-autotune":
                 _compile_in_parallel()
         else:
+            if program.has_fallbacks and load.mode == "device":
+                self._lasting = contextlib.ExitStack()
+                self._lasting.enter_context(sparing_borrowed_cache())
             self._builder = KernelFile(program.source, self._device, program.sees_gpu)
             self._integrity.require_untouched()
 

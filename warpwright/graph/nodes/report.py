@@ -73,12 +73,15 @@ def _deliver(run: RunContext, situation: Situation) -> tuple[Delivery, list[str]
         reason = delivery.final.verdict.reason
         notes.append(f"The file built from candidate {numbers} failed its final check: {reason}")
         run.note(notes[-1])
-    choices = tuple(
-        Choice(cell=cell, incumbent=_incumbent(situation, cell), reason=NONE_PASSED)
-        for cell in _cells(situation)
-    )
-    delivery = _checked(run, situation, choices)
-    if not delivery.final.verdict.correct:
+    best = {cell: _incumbent(situation, cell) for cell in _cells(situation)}
+    plainest: dict[str, IncumbentName] = dict.fromkeys(best, "eager")
+    for names in [best, plainest][: 1 + (best != plainest)]:
+        choices = tuple(
+            Choice(cell=c, incumbent=name, reason=NONE_PASSED) for c, name in names.items()
+        )
+        delivery = _checked(run, situation, choices)
+        if delivery.final.verdict.correct:
+            break
         notes.append(f"The fallback itself failed its check: {delivery.final.verdict.reason}")
     return delivery, notes
 
