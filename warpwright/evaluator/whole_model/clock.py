@@ -1,7 +1,6 @@
 """Timing calls as a program pays for them."""
 
 import math
-import statistics
 import time
 from collections.abc import Callable, Sequence
 
@@ -36,11 +35,14 @@ def on_gpu(calls: Sequence[Callable[[], object]]) -> list[Costs]:
 
 
 def busy_us(call: Callable[[], object]) -> float:
-    """The GPU's own time: it is kept waiting until the host has queued the call's work."""
+    """The GPU's own time: it is kept waiting until the host has queued the call's work.
+
+    The least of several, since whatever else uses the card can only add to it.
+    """
     call()
     head_start = round(_mean_us(call, repeats=1) * _CYCLES_PER_US)
     spans = []
-    for _ in range(_SAMPLES):
+    for _ in range(_WINDOWS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         torch.cuda._sleep(head_start)
         start.record()
@@ -48,7 +50,7 @@ def busy_us(call: Callable[[], object]) -> float:
         end.record()
         end.synchronize()
         spans.append(1000 * start.elapsed_time(end))
-    return float(statistics.median(spans))
+    return float(min(spans))
 
 
 def _mean_us(call: Callable[[], object], repeats: int) -> float:
