@@ -4,7 +4,7 @@ import torch
 from tests.synthesis import harness
 from tests.synthesis.cases import ALL, X
 from tests.synthesis.harness import Case
-from warpwright.contract.contract import Constraints
+from warpwright.contract.contract import Constraints, Tolerance
 from warpwright.evaluator.protocol import TraceJob
 from warpwright.evaluator.source import run_module
 from warpwright.evaluator.tracing import trace
@@ -48,6 +48,19 @@ def test_a_pooled_convolution_is_never_computed_in_full(name):
     contract = ALL[f"product: pooling moved into {name}"][0].contract()
     graph = rewritten(trace(TraceJob(contract=contract)).variants[0].graph)
     assert not any(node.family.startswith("avg_pool") for node in graph.nodes)
+
+
+def test_a_tf32_convolution_follows_pytorchs_switch(monkeypatch):
+    case = Case("self.conv(x)", {"x": "randn(2, 8, 9, 9)"}, "self.conv = nn.Conv2d(8, 16, 3)")
+    source = harness.drafts(case.contract(tolerance=Tolerance()))["fused-product"].source
+    module = run_module(source, "kernel.py")
+    module._fits = lambda *_: True  # on the CPU too
+    module._launch = lambda *_: "ours"
+    model, x = module.ModelNew(), torch.randn(2, 8, 9, 9)
+    with torch.no_grad():
+        for allowed in (True, False):
+            monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allowed)
+            assert isinstance(model(x), str) == allowed
 
 
 def test_an_unknown_operator_costs_one_boundary(interpret):

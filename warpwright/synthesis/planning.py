@@ -206,11 +206,11 @@ def strategies(
     graph: OpGraph, setting: Setting, contract: Contract
 ) -> dict[str, tuple[Strategy, str]]:
     """By the suffix that they give a direction's id, each with what it adds to the title."""
-    compensates = setting.device.backend == "cuda" and "tf32" in setting.device.features
+    has_tf32 = setting.device.backend == "cuda" and "tf32" in setting.device.features
     library = Strategy(
         multiprocessors=setting.multiprocessors,
         tf32=contract.tolerance.tf32,
-        compensates=compensates,
+        has_tf32=has_tf32,
     )
     found = {"": (replace(library, own_products=True), "")}
     if contract.constraints.libraries == "matmul":

@@ -54,6 +54,7 @@ _CALLS = {
             "fast_tanh",
             "ordered",
             "unordered",
+            "to_tf32",
             "leading",
             "trailing",
             "finite",

@@ -79,6 +79,8 @@ class Launch:
         """Wrap a body in a function and launch it. Arguments that it never names are left out."""
         source = "\n".join(_without_unused(body.lines))
         words = set(re.findall(r"\w+", source))
+        if "_to_tf32" in words:  # the caller may have forbidden it since
+            self.guards.append("torch.backends.cudnn.allow_tf32")
         passed = (
             self.descriptors | {pointer(b): b.name for b in body.buffers} | dict(arguments or {})
         )

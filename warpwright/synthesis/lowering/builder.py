@@ -71,8 +71,8 @@ class Strategy:
     """Whether the library's convolutions get their operands with channels innermost."""
     multiprocessors: int = 1
     tf32: Tf32 = "none"
-    compensates: bool = False
-    """Whether the card has the TF32 and bfloat16 products from which an fp32 one can be made."""
+    has_tf32: bool = False
+    """Whether the card has TF32 products, and with them bfloat16 ones."""
 
 
 @dataclass

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
 from warpwright.analysis.dtypes import itemsize
 from warpwright.analysis.sizes import ONE, Poly, poly, product
+from warpwright.contract.contract import allows_tf32
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import ALIGNMENT, Expr, const
 from warpwright.synthesis.ir.program import unflatten
@@ -165,6 +167,12 @@ def _implicit_product(
     run = window.size[-1] if window.dilation[-1] == 1 else ONE
     while ((run * aligned).constant or SMALLEST_TILE) <= SMALLEST_TILE // 2:
         aligned *= 2
+    if (
+        x.dtype == "float32"
+        and b.strategy.has_tf32
+        and allows_tf32(b.strategy.tf32, convolution=True)
+    ):
+        x, filters = (mapped(partial(ops.op, "to_tf32"), operand) for operand in (x, filters))
     steps = list(zip(window.stride, window.dilation, strict=True))
     sides = zip(cells, window.size, steps, strict=True)
     reach = [(n - 1) * stride + (size - 1) * gap + 1 for n, size, (stride, gap) in sides]

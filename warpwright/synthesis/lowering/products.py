@@ -68,7 +68,7 @@ def _is_worth_compensating(b: Builder, rows: int, depth: int, columns: int) -> b
     exact = b.dtype == "float32" and not allows_tf32(b.strategy.tf32, convolution=False)
     tiles = product(b.shape).at(b.sizes) // (128 * SKINNY)
     large = tiles * depth * 128 * SKINNY >= WORTH_COMPENSATING and max(rows, columns) >= 4 * SKINNY
-    return exact and b.strategy.compensates and large and 2 * tiles >= b.strategy.multiprocessors
+    return exact and b.strategy.has_tf32 and large and 2 * tiles >= b.strategy.multiprocessors
 
 
 def _compensated(b: Builder, left: Tensor, right: Tensor, swap: bool) -> Tensor:
