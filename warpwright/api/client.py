@@ -61,7 +61,8 @@ class Client:
         body: dict[str, Any] = {"name": order.name, "files": encoded}
         for options in (order.shared, order.totals):
             body |= options.model_dump(mode="json", exclude_defaults=True)
-        headers = {"Idempotency-Key": digest(f"{order.folder.claim(secrets.token_hex(6))}{body}")}
+        mark = order.folder.batch_id() or order.folder.claim(secrets.token_hex(6))
+        headers = {"Idempotency-Key": digest(f"{mark}{body}")}
         return self._summary(self._call("POST", "v1/batches", json=body, headers=headers))
 
     def summary(self, batch_id: str) -> BatchSummary:

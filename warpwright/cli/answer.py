@@ -10,7 +10,7 @@ from warpwright.cli import options
 from warpwright.cli.output import console, emit, table
 
 if TYPE_CHECKING:
-    from warpwright.contract.ledger import Question
+    from warpwright.contract.ledger import Question, Run
     from warpwright.store.store import Store
 
 
@@ -43,7 +43,10 @@ def command(
             answered.append(question)
     if run_id and not answered:
         external.require_questions(store, run_id)
-    _show(store, answered, store.calls.questions(run_id), json)
+    waiting = store.calls.questions(run_id)
+    busy = {question.run_id for question in (*answered, *waiting)}
+    others = [] if run_id else store.runs.page(statuses=["waiting"])[::-1]
+    _show(store, answered, waiting, [run for run in others if run.id not in busy], json)
 
 
 def _reply(file: Path | None) -> str:
@@ -58,9 +61,15 @@ def _reply(file: Path | None) -> str:
 
 
 def _show(
-    store: "Store", answered: "list[Question]", waiting: "list[Question]", json: bool
+    store: "Store",
+    answered: "list[Question]",
+    waiting: "list[Question]",
+    ready: "list[Run]",
+    json: bool,
 ) -> None:
+    """The runs in `ready` have all their answers, and wait only to be resumed."""
     from warpwright.agents.models import external
+    from warpwright.graph.own_gpu import gpu_of
 
     rows = [
         {
@@ -72,12 +81,22 @@ def _show(
         }
         for question in waiting
     ]
+    gpus = {run.id: gpu.device if (gpu := gpu_of(store, run.id)) else None for run in ready}
     if json:
-        emit({"answered": [{"run": q.run_id, "key": q.key} for q in answered], "open": rows})
+        emit(
+            {
+                "answered": [{"run": q.run_id, "key": q.key} for q in answered],
+                "open": rows,
+                "ready": [{"run": r.id, "name": r.name, "gpu": gpus[r.id]} for r in ready],
+            }
+        )
         return
     out = console()
     for question in answered:
         out.print(f"Answered {question.key}. Go on with: warpwright resume {question.run_id}")
+    for run in ready:
+        where = f" on {gpus[run.id]}" if gpus[run.id] else ""
+        out.print(f"Run {run.id} ({run.name}) has its answers, and waits to be resumed{where}.")
     if rows:
         cells = ((row["run"], row["name"], row["key"], row["prompt_file"]) for row in rows)
         out.print(table(("run", "name", "key", "prompt"), cells))

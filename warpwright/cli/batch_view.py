@@ -59,7 +59,10 @@ def show_summary(summary: BatchSummary, changes: Sequence[RowChange], out: Path)
     if summary.ignored_columns:
         output.print(f"Ignored columns: {printable(', '.join(summary.ignored_columns))}.")
     if summary.counts["waiting"]:
-        output.print("`warpwright answer` lists the open prompts. Then give this command again.")
+        output.print(
+            "`warpwright answer` lists the open prompts, and the runs that need their GPU. "
+            "Then give this command again."
+        )
     if changes:
         rows = (
             (c.name, c.change, f"{c.ratio - 1:+.1%}" if c.ratio else "", printable(c.reason))

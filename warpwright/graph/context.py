@@ -98,8 +98,16 @@ class RunContext:
         """Readings from different devices are never compared, so the run waits for its own."""
         setup = self.store.ledgers.setup(self.id)
         if setup and setup.machine.device != self.machine.device:
-            device = setup.machine.device
-            raise AnswerNeeded(
-                f"This run began on {device or 'no GPU'}, and its next step is a measurement.",
-                f"Resume it {'on a machine with that GPU' if device else 'with --gpus none'}.",
-            )
+            raise away_from(setup.machine)
+
+
+def away_from(machine: Machine) -> AnswerNeeded:
+    if machine.device is None:
+        return AnswerNeeded(
+            "This run began with no GPU, so it is never timed.",
+            "Resume it with --gpus none, or start a new run here.",
+        )
+    return AnswerNeeded(
+        f"This run began on {machine.device}, and its next step needs it.",
+        "Resume it on a machine with that GPU.",
+    )

@@ -11,11 +11,12 @@ from warpwright.agents.generator import Generator
 from warpwright.agents.given import GivenKernel
 from warpwright.agents.intake import require_author, with_start
 from warpwright.agents.modelled.team import model_agents
+from warpwright.agents.models import external
 from warpwright.agents.models.roster import cast_roles
 from warpwright.agents.recall import Informed, Recall
 from warpwright.analysis.devices import find_device
 from warpwright.contract.errors import AnswerNeeded, CancelledError, InputError, WarpwrightError
-from warpwright.contract.ledger import Failure, Outcome, Run, Status
+from warpwright.contract.ledger import FINISHED, Failure, Outcome, Run, Status
 from warpwright.contract.request import RunRequest
 from warpwright.evaluator.backends import LANGUAGES
 from warpwright.evaluator.protocol import Executor
@@ -76,13 +77,13 @@ def drive(
         if store.runs.move(run_id, "running", only_from=OPEN):
             with _watching(store, run_id, stop or threading.Event()) as halted:
                 _settle(store, run_id, executor, halted)
-    return store.runs.get(run_id)
+    return _tidied(store, run_id)
 
 
 def cancel(store: Store, run_id: str) -> Run:
     """End a run, in whichever process it is driven. What it has found stays in its ledger."""
     store.runs.move(run_id, "cancelled", only_from=OPEN)
-    return store.runs.get(run_id)
+    return _tidied(store, run_id)
 
 
 def reopen(store: Store, run_id: str) -> None:
@@ -106,6 +107,14 @@ def delete(store: Store, run_id: str) -> None:
         with checkpoints(store.database) as saver:
             saver.delete_thread(run_id)
     store.runs.delete(run_id)
+
+
+def _tidied(store: Store, run_id: str) -> Run:
+    """The run as it stands. If it has ended, nobody is left answering its prompts."""
+    run = store.runs.get(run_id)
+    if run.status in FINISHED:
+        external.withdraw(store, run_id)
+    return run
 
 
 def _settle(store: Store, run_id: str, executor: Executor, halted: threading.Event) -> None:

@@ -11,6 +11,7 @@ from warpwright.contract.ledger import FINISHED, Ledger, Message, Run
 from warpwright.contract.record import Record, digest
 from warpwright.contract.request import RunRequest
 from warpwright.contract.shapes import Cell
+from warpwright.graph.own_gpu import gpu_of, remember_gpu
 from warpwright.service import runs
 from warpwright.store.store import Store
 
@@ -61,6 +62,8 @@ def _follow_up(store: Store, ledger: Ledger, request: RunRequest, message: Messa
     """Its id comes from the message, so saying yes twice starts one run."""
     run_id = digest(f"{ledger.run.id} {message.number}")[:12]
     run = runs.create(store, request, run_id=run_id, parent=ledger.run.id)
+    if request.model == "external":  # its home may be away from the GPU just now
+        remember_gpu(store, run_id, gpu_of(store, ledger.run.id))
     if not store.ledgers.get(run_id).messages:
         for earlier in ledger.messages:
             store.ledgers.add_message(run_id, earlier.text)

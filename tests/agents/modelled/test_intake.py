@@ -46,6 +46,8 @@ def test_the_reference_is_run_mended_and_frozen_before_any_kernel(bench):
         ('{"unclear": "frobnication is no operation"}', "frobnication is no operation", 1),
         ("I love kernels!", "no JSON object", 3),
         (reference(terms='{"shapes": ["big"]}'), "cannot be read", 3),
+        (reference(terms='{"language": "pytorch"}'), "triton", 3),
+        (reference(terms='{"target": "a fast GPU"}'), "sm_90", 3),
     ],
 )
 def test_a_request_that_gets_no_reference_fails_with_the_reason(bench, reply, words, calls):

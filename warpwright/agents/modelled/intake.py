@@ -8,10 +8,12 @@ from textwrap import shorten
 from warpwright.agents.modelled.replies import Form, read_form
 from warpwright.agents.models.gateway import Gateway
 from warpwright.agents.models.provider import Prompt
+from warpwright.analysis.devices import find_device
 from warpwright.contract.contract import Constraints, Objective, Reference, Tolerance
 from warpwright.contract.errors import InputError, RequestError, UnusableReply
 from warpwright.contract.request import Budget, RunRequest, Understanding
 from warpwright.contract.shapes import parse_shapes
+from warpwright.evaluator.backends import LANGUAGES
 from warpwright.prompts.render import render
 from warpwright.tools.edits import EditError, whole_file
 
@@ -47,6 +49,10 @@ class ModelIntake:
             cause = f"The request is not understood: {shorten(terms.unclear, 400)}"
             raise RequestError(cause, "Reword it, or give the PyTorch code with --task.")
         try:
+            if terms.language:
+                LANGUAGES.load(terms.language)
+            if terms.target:
+                find_device(terms.target)
             cells, ranges = parse_shapes(terms.shapes)
             reference = Reference(source=whole_file(reply, MARKER))
         except (EditError, InputError) as error:

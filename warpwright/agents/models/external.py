@@ -13,8 +13,12 @@ from warpwright.contract.text import decode
 from warpwright.store.store import Store
 
 
+def _folder(store: Store) -> Path:
+    return store.database.home / "questions"
+
+
 def prompt_file(store: Store, question: Question) -> Path:
-    return store.database.home / "questions" / f"{question.run_id}.{question.key}.prompt.md"
+    return _folder(store) / f"{question.run_id}.{question.key}.prompt.md"
 
 
 def answer_file(store: Store, question: Question) -> Path:
@@ -65,6 +69,12 @@ def answer(store: Store, question: Question, text: str) -> ModelCall:
     prompt_file(store, question).unlink(missing_ok=True)
     answer_file(store, question).unlink(missing_ok=True)
     return call
+
+
+def withdraw(store: Store, run_id: str) -> None:
+    """Remove the prompt files of a run that has ended. One that is reopened writes them again."""
+    for path in _folder(store).glob(f"{run_id}.*.prompt.md"):
+        path.unlink(missing_ok=True)
 
 
 def require_questions(store: Store, run_id: str) -> list[Question]:

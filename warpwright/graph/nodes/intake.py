@@ -1,16 +1,19 @@
 """Intake: a request becomes a frozen contract whose reference is known to run."""
 
+from contextlib import suppress
+
 from warpwright.agents.intake import freeze, with_start
 from warpwright.agents.protocols import Intake
 from warpwright.agents.vocabulary import read_options, understand
 from warpwright.analysis.devices import find_device, target_names
 from warpwright.contract.contract import Contract, Reference
-from warpwright.contract.errors import RequestError, TaskError, UnusableReply
+from warpwright.contract.errors import InputError, RequestError, TaskError, UnusableReply
 from warpwright.contract.ledger import Setup
 from warpwright.contract.request import RunRequest, Understanding
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.protocol import DescribeJob
-from warpwright.graph.context import RunContext
+from warpwright.graph.context import RunContext, away_from
+from warpwright.graph.own_gpu import gpu_of, remember_gpu
 from warpwright.graph.state import State
 from warpwright.tools.start import read_start
 
@@ -30,6 +33,7 @@ def intake(run: RunContext, state: State) -> State:
 
 def _set_up(run: RunContext, request: RunRequest) -> Setup:
     if request.reference:
+        _keep_to_its_gpu(run, request, read_options(request.request, {}))
         return _frozen(run, request, _words_beside(run, request, request.reference))
     try:
         words = understand(request.request)
@@ -37,7 +41,17 @@ def _set_up(run: RunContext, request: RunRequest) -> Setup:
         if run.team.model is None:
             raise
         return _set_up_with_model(run, request, run.team.model.intake)
+    _keep_to_its_gpu(run, request, words)
     return _frozen(run, request, words)
+
+
+def _keep_to_its_gpu(run: RunContext, request: RunRequest, words: Understanding) -> None:
+    """A run that has met a GPU is frozen only on one, unless its target is another."""
+    remember_gpu(run.store, run.id, run.machine)
+    if run.machine.device is None and (gpu := gpu_of(run.store, run.id)):
+        with suppress(InputError):
+            freeze(request, words, gpu)
+            raise away_from(gpu)
 
 
 def _words_beside(run: RunContext, request: RunRequest, task: Reference) -> Understanding:
@@ -49,10 +63,13 @@ def _words_beside(run: RunContext, request: RunRequest, task: Reference) -> Unde
 
 
 def _set_up_with_model(run: RunContext, request: RunRequest, model: Intake) -> Setup:
+    remember_gpu(run.store, run.id, run.machine)
     fault = None
     for attempt in range(ATTEMPTS):
         try:
-            return _frozen(run, request, model.understand(request, fault, attempt))
+            words = model.understand(request, fault, attempt)
+            _keep_to_its_gpu(run, request, words)
+            return _frozen(run, request, words)
         except (TaskError, UnusableReply) as error:
             fault = str(error)
     raise UnusableReply(

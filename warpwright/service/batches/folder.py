@@ -21,12 +21,14 @@ class BatchFolder:
         self._saved: set[str] = set()
         self._summary: BatchSummary | None = None
 
-    def claim(self, batch_id: str) -> str:
-        """The id of the batch that this folder belongs to: `batch_id`, unless it has one."""
-        marker = self.path / MARKER
+    def batch_id(self) -> str | None:
+        """The batch that this folder belongs to."""
         with suppress(OSError):
-            if re.fullmatch(rb"\w+", held := marker.read_bytes().strip()):
+            if re.fullmatch(rb"\w+", held := (self.path / MARKER).read_bytes().strip()):
                 return held.decode()
+        return None
+
+    def claim(self, batch_id: str) -> str:
         write_folder(self.path, {MARKER: batch_id})
         return batch_id
 

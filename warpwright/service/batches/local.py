@@ -2,22 +2,23 @@
 
 import secrets
 import threading
-from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from warpwright.agents.models.roster import cast_roles, default_model
 from warpwright.contract.errors import InputError
 from warpwright.contract.ledger import FINISHED
+from warpwright.contract.readings import Machine
 from warpwright.contract.request import RunRequest
 from warpwright.delivery.files import write_files
 from warpwright.evaluator.local import LocalExecutor
-from warpwright.evaluator.protocol import Executor, MachineJob
+from warpwright.graph.own_gpu import gpu_of, remember_gpu
 from warpwright.service import runs
 from warpwright.service.batch_files.reader import read_batch
 from warpwright.service.batch_files.rows import BatchFile
+from warpwright.service.batches.cards import Cards
 from warpwright.service.batches.creation import create_batch, share_totals, with_server
 from warpwright.service.batches.folder import BatchFolder
 from warpwright.service.batches.order import Order
@@ -40,7 +41,7 @@ def run_rows(
 ) -> Generator[BatchSummary, None, None]:
     """Yields the summary as it changes. Closing it early leaves the open rows resumable."""
     store = Store.open()
-    batch = create_batch(store, folder.claim(_batch_id(store, file)), name, file)
+    batch = create_batch(store, _batch_id(store, file, folder), name, file)
     open_runs = _reopened(store, batch)
 
     def write_run(run_id: str, folder: Path) -> None:
@@ -58,7 +59,9 @@ def run_rows(
             stack.enter_context(LocalExecutor(gpu=gpu, blobs=store.blobs.get))
             for gpu in gpus[: len(open_runs)]
         ]
-        driving = _drive_all(store, open_runs, executors, jobs or RUNS_PER_GPU * len(gpus))
+        cards = Cards(executors)
+        _bind_to_gpu(store, batch, open_runs, cards.gpu)
+        driving = _drive_all(store, open_runs, cards, jobs or RUNS_PER_GPU * len(gpus))
         for _ in stack.enter_context(closing(driving)):
             yield save()
 
@@ -71,12 +74,25 @@ def _read(order: Order, base_url: str | None) -> BatchFile:
     return file.changed(lambda request: with_server(request, model, base_url))
 
 
-def _batch_id(store: Store, file: BatchFile) -> str:
-    """An unfinished batch of the same rows goes on, even into another folder."""
-    earlier = Batches(store.database).latest_with(file.content_hash())
+def _batch_id(store: Store, file: BatchFile, folder: BatchFolder) -> str:
+    """The folder's batch, if this home has it. Else an unfinished one of the same rows goes on."""
+    batches = Batches(store.database)
+    if (held := folder.batch_id()) and batches.find(held):
+        return held
+    earlier = batches.latest_with(file.content_hash())
     if earlier and any(run.status not in FINISHED for run in store.runs.page(batch=earlier.id)):
-        return earlier.id
-    return secrets.token_hex(6)
+        return folder.claim(earlier.id)
+    return folder.claim(secrets.token_hex(6))
+
+
+def _bind_to_gpu(store: Store, batch: Batch, run_ids: Sequence[str], here: Machine | None) -> None:
+    """A row may have its first turn only after the home has moved, or be edited while away."""
+    if here is None:
+        rows = store.runs.page(batch=batch.id)
+        here = next(filter(None, (gpu_of(store, row.id) for row in rows)), None)
+        run_ids = [each for each in run_ids if store.ledgers.get(each).request.model == "external"]
+    for run_id in run_ids:
+        remember_gpu(store, run_id, here)
 
 
 def _reopened(store: Store, batch: Batch) -> list[str]:
@@ -94,10 +110,9 @@ def _reopened(store: Store, batch: Batch) -> list[str]:
 
 
 def _drive_all(
-    store: Store, run_ids: Sequence[str], executors: Sequence[Executor], jobs: int
+    store: Store, run_ids: Sequence[str], cards: Cards, jobs: int
 ) -> Generator[None, None, None]:
     stop = threading.Event()
-    cards = Cards(executors)
 
     def drive(run_id: str) -> None:
         setup = store.ledgers.setup(run_id)
@@ -115,24 +130,3 @@ def _drive_all(
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
-
-
-class Cards:
-    """Lends the least busy executor. A run that has begun stays on its model of GPU."""
-
-    def __init__(self, executors: Sequence[Executor]) -> None:
-        self._devices = {executor: executor.run(MachineJob()).device for executor in executors}
-        self._load: Counter[Executor] = Counter()
-        self._guard = threading.Lock()
-
-    @contextmanager
-    def borrow(self, device: str | None) -> Iterator[Executor]:
-        alike = [executor for executor, name in self._devices.items() if name == device]
-        with self._guard:
-            chosen = min(alike or self._devices, key=self._load.__getitem__)
-            self._load[chosen] += 1
-        try:
-            yield chosen
-        finally:
-            with self._guard:
-                self._load[chosen] -= 1

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from warpwright.contract.errors import WarpwrightError
 from warpwright.contract.events import Noted
 from warpwright.contract.readings import Machine
+from warpwright.graph.own_gpu import gpu_of
 from warpwright.service import runs
 from warpwright.service.fleet.executor import QueuedExecutor, choose_device
 from warpwright.service.fleet.lease import every, lease, new_member_id
@@ -100,8 +101,8 @@ class Dispatcher:
 
     def _place(self, run_id: str, workers: list[Machine]) -> str:
         ledger = self._store.ledgers.get(run_id)
-        if ledger.setup:
-            device = device_of(ledger.setup.machine)
+        if began_on := ledger.setup.machine if ledger.setup else gpu_of(self._store, run_id):
+            device = device_of(began_on)
         else:
             device = self._served.pin(run_id, choose_device(workers, ledger.request.target))
         if device not in map(device_of, workers):
