@@ -151,6 +151,11 @@ def same_bits(left: torch.Tensor, right: torch.Tensor) -> bool:
     return left.dtype == right.dtype and torch.equal(left.view(bits), right.view(bits))
 
 
+def can_vary(tensor: torch.Tensor) -> bool:
+    """Whether it has values, of a type that can take any."""
+    return tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel() > 0
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 

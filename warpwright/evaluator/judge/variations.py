@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from warpwright.evaluator.tensors import Backward, span_of
+from warpwright.evaluator.tensors import Backward, can_vary, span_of
 
 Change = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
 
@@ -30,7 +30,7 @@ def _of_values(change: Change) -> Change:
     """Change the values of a floating-point tensor, and keep its strides."""
 
     def changed(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-        if not tensor.is_floating_point() or tensor.element_size() == 1:
+        if not can_vary(tensor):
             return tensor
         span = span_of(tensor)
         result = torch.empty_like(span)
@@ -115,7 +115,7 @@ def _alone(name: str) -> Use:
 
 def random_parameter(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Weights as training might leave them: ones and zeros no longer hide a missing term."""
-    if not _can_vary(tensor):
+    if not can_vary(tensor):
         return tensor
     noise = torch.empty_like(tensor).normal_(generator=generator)
     return tensor.add(noise, alpha=0.7 * _typical_size(tensor))
@@ -123,11 +123,7 @@ def random_parameter(tensor: torch.Tensor, generator: torch.Generator) -> torch.
 
 def random_buffer(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Rescaled, so that a variance stays positive and a mask keeps its zeros and infinities."""
-    if not _can_vary(tensor):
+    if not can_vary(tensor):
         return tensor
     noise = torch.empty_like(tensor).normal_(std=0.3, generator=generator)
     return tensor * noise.exp_() if bool(tensor.any()) else noise
-
-
-def _can_vary(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel() > 0

@@ -15,13 +15,15 @@ from warpwright.evaluator.outcome import Failure
 from warpwright.evaluator.refusal import Fault
 from warpwright.evaluator.tensors import STATE_PREFIX
 
-Style = Literal["guarded", "ablated", "device", "wall", "host", "stream"]
+Style = Literal["guarded", "ablated", "traced", "device", "wall", "host", "stream"]
 """How calls are made. In every style their results go to the judge.
 
 guarded: new tensors are poisoned and fenced. ablated: the same, with the file's own kernels left
-out. device: between two events, behind a flush of L2. wall: alone on an idle GPU, until its
-result is ready. host: in a loop, until it returns. stream: untimed, for the energy counter.
+out. traced: the same, with a `Fill` for inputs, parameters and the library's results. device:
+between two events, behind a flush of L2. wall: alone on an idle GPU, until its result is ready.
+host: in a loop, until it returns. stream: untimed, for the energy counter.
 """
+Fill = Literal["random", "tiny", "highest", "lowest"]
 
 
 class Program(Record):
@@ -60,6 +62,8 @@ class Scene(Record):
     constants: dict[str, Constant]
     """The overridden constants that the reference's own code reads, as the file's copy must."""
     training: bool
+    starts: dict[str, str]
+    """The reference's parameters and buffers that begin as one number, each with that number."""
     init_digest: str
     init_arguments: bytes = Field(default=b"", exclude=True, repr=False)
     """They may be all of a model's weights, so they go as a file, and only when they change."""
@@ -104,6 +108,7 @@ class Call(Record):
     lead_in: int = 0
     """Calls to make beforehand, untimed and without a pause."""
     core: int | None = None
+    fill: Fill = "random"
 
     @property
     def changes_state(self) -> bool:
@@ -122,7 +127,7 @@ class Observed(Record):
     operations: tuple[str, ...] = ()
     """The ATen operations that computed something, without repeats."""
     only_copies_library: bool = False
-    """Whether, on these values, its kernels changed nothing before or after a library call."""
+    """Whether, in a traced call, its kernels changed nothing before or after a library call."""
 
 
 class Reply(Record):

@@ -24,6 +24,7 @@ from warpwright.evaluator.source import run_module
 from warpwright.evaluator.task import MODEL_SEED, Task, make_on, move_model, without_cuda
 from warpwright.evaluator.tensors import Backward, Tensors, named_state
 from warpwright.evaluator.worker.absent_gpu import ClaimGpu
+from warpwright.evaluator.worker.matching import matching, starting_values
 from warpwright.evaluator.worker.messages import Scene
 from warpwright.evaluator.worker.scenes import unpickled
 
@@ -35,8 +36,16 @@ COMPILE_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagrap
 class Instance:
     """A model, and the function by which it is called."""
 
-    def __init__(self, model: nn.Module, call: Callable[..., Any] | None = None) -> None:
-        self.model = model
+    def __init__(
+        self,
+        model: nn.Module,
+        call: Callable[..., Any] | None = None,
+        starts: Mapping[str, str] | None = None,
+    ) -> None:
+        """`starts` are the reference's starting values, by which renamed tensors are known."""
+        self.model, self._starts = model, starts or {}
+        own = named_state(model)
+        self._own_starts = starting_values(own) if self._starts.keys() - own.keys() else {}
         self._forward = model if call is None else call
         self._trainable = [tensor for tensor in model.parameters() if tensor.requires_grad]
         self._trained: tuple[object, Tensors] = None, {}
@@ -47,22 +56,11 @@ class Instance:
         return self._forward(*arguments)
 
     def state_like(self, slots: Sequence[Slot]) -> Tensors:
-        """Its parameters and buffers under the reference's names: by name, else by order."""
+        """Its parameters and buffers under the reference's names."""
         return self._matching({slot.name: slot.shape for slot in slots})
 
     def _matching(self, shapes: Mapping[str, tuple[int, ...]]) -> Tensors:
-        own = named_state(self.model)
-        found = {name: own.pop(name) for name in shapes if name in own}
-        for name, shape in shapes.items():
-            if name not in found:
-                alike = [other for other, tensor in own.items() if tensor.shape == shape]
-                namesakes = [other for other in alike if other.endswith(name.split(".")[-1])]
-                if alike:
-                    found[name] = own.pop((namesakes or alike)[0])
-            if name in found and found[name].shape != shape:
-                both = f"{tuple(found[name].shape)}, and the reference's {shape}"
-                raise Refusal("interface", f"ModelNew's {name} has shape {both}.")
-        return found
+        return matching(shapes, self._starts, named_state(self.model), self._own_starts)
 
     def _train(self, backward: Backward) -> Tensors:
         """The parameters whose gradients are wanted. The others are frozen until they are."""
@@ -93,7 +91,7 @@ class KernelFile:
         key = scene.instance_key
         if self._current is None or self._current[0] != key:
             self._current = None  # its memory is no part of the next one's peak
-            self._current = key, Instance(self._build(module, scene))
+            self._current = key, Instance(self._build(module, scene), starts=scene.starts)
         return self._current[1]
 
     def _module(self, constants: Cell) -> tuple[ModuleType, dict[str, Any]]:

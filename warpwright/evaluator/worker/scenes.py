@@ -15,6 +15,8 @@ from torch.utils import _pytree as pytree
 from warpwright.contract.errors import TaskError
 from warpwright.evaluator.memory import Slot
 from warpwright.evaluator.task import Task
+from warpwright.evaluator.tensors import named_state
+from warpwright.evaluator.worker.matching import starting_values
 from warpwright.evaluator.worker.messages import Scene
 
 _MAKERS = ("get_inputs", "get_init_inputs")
@@ -25,6 +27,7 @@ class Setting:
 
     def __init__(self, task: Task, model: nn.Module) -> None:
         self._task, self._training = task, model.training
+        self._starts = starting_values(named_state(model))
         cloudpickle.register_pickle_by_value(task.module)
         on_cpu = pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, task.init_inputs())
         self._init_arguments = _pickled(on_cpu)
@@ -39,6 +42,7 @@ class Setting:
             cell=self._task.cell,
             constants=self._constants,
             training=self._training,
+            starts=self._starts,
             init_digest=self._init_digest,
             init_arguments=self._init_arguments,
             arguments=base64.b64encode(_pickled(hollow)).decode(),
