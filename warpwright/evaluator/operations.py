@@ -28,6 +28,10 @@ COMPARISONS = _names(
     embedding tril triu"""
 )
 """Operations that pick among or compare their operands, and so add no rounding of their own."""
+CASTS = _names("_to_copy _unsafe_view")
+SCALES_AND_BIASES = _names("add sub rsub mul div neg")
+CLAMPS = _names("clamp clamp_min clamp_max hardtanh relu minimum maximum abs tril triu")
+"""They leave every value in its place, and many a value as it is."""
 EXPONENTIALS = _names("exp exp2 _softmax _safe_softmax _log_softmax logsumexp logcumsumexp")
 LIBRARY = _names(
     """mm bmm addmm baddbmm addbmm mv addmv dot _int_mm _scaled_mm _scaled_mm_v2 _grouped_mm

@@ -6,11 +6,8 @@ from tests.evaluator.kit import evaluate, judge, kernel, task
 from warpwright.contract.contract import Constraints, Tolerance
 
 DOUBLE = task()
-LINEAR = task(
-    "return torch.relu(self.linear(x))",
-    "torch.randn(3, 5, 16)",
-    init="self.linear = nn.Linear(16, 8)",
-)
+A_LINEAR = "self.linear = nn.Linear(16, 8)"
+LINEAR = task("return torch.relu(self.linear(x))", "torch.randn(3, 5, 16)", init=A_LINEAR)
 LIBRARY_THEN_RELU = kernel(
     "y = tl.maximum(x, 0)",
     "return launch(self.other_name(x))",
@@ -19,6 +16,8 @@ LIBRARY_THEN_RELU = kernel(
 
 BIAS = "self.b = nn.Parameter(torch.zeros(256))"
 SQUARE = task("return x @ x", "torch.randn(16, 16)")
+AFFINE = "self.weight, self.bias = (nn.Parameter(torch.full((16, 16), v)) for v in (1.0, 0.0))"
+FAR_CLAMP = task("return (x @ x).clamp(max=1e30)", "torch.randn(16, 16)")
 CLAMPS_ITS_INPUT = task("x.data.clamp_(min=0)\nreturn x * 2", "torch.rand(n)")
 
 OPERATOR = """
@@ -204,6 +203,24 @@ REFUSED = {
         "no-kernel",
         "no real work",
     ),
+    "a library call, and a copy for a clamp that no values reach": (
+        FAR_CLAMP,
+        kernel("y = x", "return launch(x @ x)"),
+        "no-kernel",
+        "no real work",
+    ),
+    "a library call between PyTorch's casts, and a copy": (
+        task("return (x.half() @ x.half()).float()", "torch.randn(16, 16)"),
+        kernel("y = x", "return launch((launch(x).half() @ x.half()).float())"),
+        "no-kernel",
+        "no real work",
+    ),
+    "a linear layer that adds its bias apart, and a copy": (
+        task("return self.linear(x.transpose(0, 1))", "torch.randn(3, 5, 16)", init=A_LINEAR),
+        kernel("y = x", "return launch(self.linear(x.transpose(0, 1)))", init=A_LINEAR),
+        "no-kernel",
+        "no real work",
+    ),
     "a softmax with a parameter, whose maximum starts at zero": (
         task("return (x + self.b).softmax(0)", constants="n = 256", init=BIAS),
         kernel(
@@ -291,8 +308,26 @@ ACCEPTED = {
         kernel("y = tl.maximum(x, 0)", "return launch(launch(x) @ x)"),
     ),
     "a clamp that no values reach": (
-        task("return (x @ x).clamp(max=1e30)", "torch.randn(16, 16)"),
+        FAR_CLAMP,
         kernel("y = tl.minimum(x, 1e30)", "return launch(x @ x)"),
+    ),
+    "a clamp of an operand that no values reach": (
+        task("return x.clamp(min=-1e30) @ x", "torch.randn(16, 16)"),
+        kernel("y = tl.maximum(x, -1e30)", "return launch(x) @ x"),
+    ),
+    "a term that a library call adds to in place": (
+        task("return x * 2 + x @ x", "torch.randn(16, 16)"),
+        kernel(forward="return launch(x).addmm_(x, x)"),
+    ),
+    "a gain and a bias under other names and in the other order": (
+        task("return 2 * (x @ self.weight + self.bias)", "torch.randn(16, 16)", init=AFFINE),
+        kernel(
+            forward="return launch(torch.addmm(self.beta, x, self.gamma))",
+            init="""
+                self.beta = nn.Parameter(torch.zeros(16, 16))
+                self.gamma = nn.Parameter(torch.ones(16, 16))
+            """,
+        ),
     ),
     "other signs before a library call": (
         task("return (x * -1) @ x", "torch.randn(16, 16)"),

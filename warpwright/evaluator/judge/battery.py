@@ -62,7 +62,7 @@ class Battery:
     def screen(self, cell: Cell) -> None:
         """The task's own values; then other parameters, and the same buffers refilled."""
         trials = self._session.trials(cell)
-        self._try(trials.own(random_state=False))
+        self._try(trials.own(random_state=False), traces=True)
         self._note("every cell, on poisoned and guarded buffers", "inputs unchanged")
         if self._gradients:
             self._note(f"gradients of {', '.join(self._gradients)}, from random upstream gradients")
@@ -128,21 +128,21 @@ class Battery:
         has_products = bool(self._operations & LIBRARY)
         return self._is_of_one_input or (bool(self._operations & EXPONENTIALS) and not has_products)
 
-    def _try(self, trial: Trial, frame: int = 0, times: int = 1) -> None:
+    def _try(self, trial: Trial, frame: int = 0, times: int = 1, traces: bool = False) -> None:
         self._bench.set(trial)
         self._operations |= trial.expectation.operations
         frames = (min(frame, self._bench.frames - 1),)
         for _ in range(times):
             answer = self._examiner.call("guarded", frames, self._is_exempt(trial.source.cell))
-            if any(observed.only_copies_library for observed in answer.reply.observed):
-                self._refuse_copying(trial)
+        if traces and any(LIBRARY.intersection(seen.operations) for seen in answer.reply.observed):
+            self._refuse_copying(trial)
         if trial.random_state:
             self._note("random parameters")
         self._bench.clear()
 
     def _refuse_copying(self, trial: Trial) -> None:
-        """Only on signed inputs: a sum of positive terms can be too large to show a bias."""
-        if (trial.variation is SIGNED or not self._has_floats) and trial.hides_no_work:
+        fills = trial.telling_fills if self._has_time("real work beside a library call") else ()
+        if self._examiner.only_copies_library(fills):
             reason = "Its result is a library call's: its own kernels do no real work on it."
             raise Refusal("no-kernel", reason)
 

@@ -19,7 +19,7 @@ from warpwright.evaluator.memory import GUARD_BYTES, POISON, SharedMemory
 from warpwright.evaluator.processes.host import Host
 from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.tensors import Tensors, span_of
-from warpwright.evaluator.worker.messages import Attach, Call, Reply, Style
+from warpwright.evaluator.worker.messages import Attach, Call, Fill, Reply, Style
 
 _MAX_FRAMES = 8
 _FRAMES_BYTES = 9 << 28
@@ -109,6 +109,7 @@ class Bench:
         point: Point | None = None,
         lead_in: int = 0,
         core: int | None = None,
+        fill: Fill = "random",
     ) -> Answer:
         if self._attached.get(contestant) != self._memories:
             contestant.ask(Attach(size=self.memory.size), [self.memory.descriptor])
@@ -118,13 +119,14 @@ class Bench:
             style=style,
             watched=watched,
             state=self._state,
-            load_state=self._loaded.get(contestant) != self.trials,
+            load_state=self._loaded.get(contestant) != self.trials or style == "traced",
             structure=self.trial.expectation.structure,
             results=self._results,
             frames=tuple(self._start + frame * self._size for frame in frames),
             point=point,
             lead_in=lead_in,
             core=core,
+            fill=fill,
         )
         self._fill(frames)
         self._host.give_way()

@@ -17,7 +17,7 @@ from warpwright.evaluator.precision.oracle import Values
 from warpwright.evaluator.precision.ruler import Ruler
 from warpwright.evaluator.refusal import Refusal
 from warpwright.evaluator.tensors import Tensors, same_bits
-from warpwright.evaluator.worker.messages import Observed, Style
+from warpwright.evaluator.worker.messages import Fill, Observed, Style
 
 _PARAMETERS_TRIED = 8
 _ONE_SIDED = 0.95
@@ -130,6 +130,17 @@ class Examiner:
             return False
         results = self.bench.results(0).items()
         return all(expectation.precision(name, value, patient=False) for name, value in results)
+
+    def only_copies_library(self, fills: Sequence[Fill]) -> bool:
+        """Whether its kernels change no value, with any of these. It spoils the bench's trial."""
+        for fill in fills:
+            try:
+                answer = self.bench.call(self.contestant, "traced", (0,), watched=True, fill=fill)
+            except Refusal:
+                return False
+            if not any(observed.only_copies_library for observed in answer.reply.observed):
+                return False
+        return bool(fills)
 
     def _judge(self, results: Tensors, fingerprint: tuple[int, ...], seen: Observed | None) -> None:
         trial = self.bench.trial

@@ -1,7 +1,7 @@
 """Trials: secret values for one cell, with what the reference makes of them."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,23 +23,22 @@ from warpwright.evaluator.judge.variations import (
     random_parameter,
 )
 from warpwright.evaluator.memory import GUARD_BYTES, Slot
-from warpwright.evaluator.operations import LIBRARY
+from warpwright.evaluator.operations import CASTS, CLAMPS, LIBRARY, SCALES_AND_BIASES
 from warpwright.evaluator.precision.oracle import Expectation, Oracle, Values
 from warpwright.evaluator.task import Task, shapes_only
 from warpwright.evaluator.tensors import (
+    STATE_PREFIX,
     Tensors,
+    can_vary,
     dtype_name,
     named_inputs,
     named_state,
     only_tensors,
-    same_bits,
-    span_of,
 )
-from warpwright.evaluator.worker.messages import Scene
+from warpwright.evaluator.worker.messages import Fill, Scene
 from warpwright.evaluator.worker.scenes import Setting
 
 _SINGLE_INPUTS_TRIED = 4
-_SCALES_AND_BIASES = frozenset({"add", "sub", "mul", "div"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +61,18 @@ class Trial:
         return f"on {self.variation.inputs}{state}{at}"
 
     @property
-    def hides_no_work(self) -> bool:
-        """Whether a kernel that does any of the reference's work is sure to change some values.
+    def telling_fills(self) -> tuple[Fill, ...]:
+        """On one of these, a kernel that does any of the reference's work must change a value.
 
-        One that clamps, picks or rearranges may not, nor one that adds zeros or scales by ones.
+        There are none if that work may be to pick or rearrange, or lies outside the outputs.
         """
-        rest = self.expectation.operations - LIBRARY - {"_unsafe_view"}
-        spans = map(span_of, (*self.inputs.values(), *self.values.state.values()))
-        uniform = (same_bits(span[1:], span[:-1]) for span in spans)
-        return not rest or (rest <= _SCALES_AND_BIASES and not any(uniform))
+        rest = self.expectation.operations - LIBRARY - CASTS
+        given = self.inputs | {STATE_PREFIX + name: t for name, t in self.values.state.items()}
+        if given.keys() & self.expectation.rulers.keys():
+            return ()
+        if rest and not (rest <= SCALES_AND_BIASES | CLAMPS and all(map(can_vary, given.values()))):
+            return ()
+        return ("random", "tiny", "highest", "lowest") if rest & CLAMPS else ("random", "tiny")
 
 
 class Trials:
@@ -107,12 +109,11 @@ class Trials:
         """`None` if the reference is ill-defined on it, even with one input changed at a time."""
         if self._specials is None:
             self.own()
-        arguments = self._task.inputs(secrets.randbits(62))
-        for changed in self._changed(arguments, variation):
-            trial = self._well_defined(variation, changed, self._varies_state)
-            if trial and not (variation is TIES and trial.expectation.depends_on_ties):
-                return trial
-        return None
+        trial, places = self._varied_at(variation)
+        singles = secrets.SystemRandom().sample(places, len(places)) if len(places) > 1 else []
+        for place in singles[:_SINGLE_INPUTS_TRIED]:
+            trial = trial or self._varied_at(variation, only=place)[0]
+        return trial
 
     def used(self, use: Use) -> Trial:
         """The task's own values, with another backward pass than the contract's."""
@@ -120,23 +121,22 @@ class Trials:
         variation = Variation(use.name, f"{OWN.inputs}, {use.name},")
         return self._trial(variation, [*arguments, *use.instead(backward)], random_state=False)
 
-    def _changed(self, arguments: Sequence[Any], variation: Variation) -> Iterator[list[Any]]:
-        leaves, structure = pytree.tree_flatten(list(arguments))
+    def _varied_at(
+        self, variation: Variation, only: int | None = None
+    ) -> tuple[Trial | None, list[int]]:
+        """With the places that can vary. The drawn values are let go: they may be gigabytes."""
+        leaves, structure = pytree.tree_flatten(self._task.inputs(secrets.randbits(62)))
         places = [
             place
             for place, leaf in enumerate(leaves)
             if isinstance(leaf, torch.Tensor) and (leaf.is_floating_point() or variation is STRIDED)
         ]
-        singles = [[place] for place in places] if len(places) > 1 else []
-        secrets.SystemRandom().shuffle(singles)
-        for chosen in [places, *singles[:_SINGLE_INPUTS_TRIED]]:
-            yield pytree.tree_unflatten(
-                (
-                    variation.apply(leaf, self._generator) if place in chosen else leaf
-                    for place, leaf in enumerate(leaves)
-                ),
-                structure,
-            )
+        for place in places if only is None else [only]:
+            leaves[place] = variation.apply(leaves[place], self._generator)
+        arguments = pytree.tree_unflatten(leaves, structure)
+        trial = self._well_defined(variation, arguments, self._varies_state)
+        is_moot = trial and variation is TIES and trial.expectation.depends_on_ties
+        return None if is_moot else trial, places
 
     def _well_defined(
         self, variation: Variation, arguments: Sequence[Any], random_state: bool

@@ -25,7 +25,7 @@ from warpwright.evaluator.worker.absent_streams import SIDE_STREAM, require_join
 from warpwright.evaluator.worker.integrity import Integrity
 from warpwright.evaluator.worker.messages import Call, Observed, Reply
 from warpwright.evaluator.worker.models import Instance
-from warpwright.evaluator.worker.products import Products
+from warpwright.evaluator.worker.products import Products, overwrite
 from warpwright.evaluator.worker.scenes import unpickled
 from warpwright.evaluator.worker.stopwatch import FLUSH_BYTES, Stopwatch
 from warpwright.evaluator.worker.watch import SIDE_STREAM_DELAY_CYCLES, Watch
@@ -59,6 +59,11 @@ class Caller:
         in_a_row = request.style == "host" and not request.changes_state
         observed: list[Observed] = []
         with torch.no_grad():
+            if request.style == "traced":
+                for slot in request.state:
+                    overwrite(span_of(memory.tensor(slot)), request.fill)
+                for tensor in frames[0].inputs.values():
+                    overwrite(span_of(tensor), request.fill)
             if request.load_state:
                 _load_state(instance, request.state, memory)
             for group in [frames] if in_a_row else [[frame] for frame in frames]:
@@ -75,17 +80,17 @@ class Caller:
         self, request: Call, instance: Instance, frames: Sequence["_Frame"], memory: SharedMemory
     ) -> list[Observed]:
         """Watched calls come one at a time."""
-        fenced = request.style in ("guarded", "ablated")
+        fenced = request.style in ("guarded", "ablated", "traced")
         watched = request.watched and (fenced or request.style == "device")
+        products = None
+        if request.style == "traced":
+            given = (*frames[0].inputs.values(), *instance.state_like(request.state).values())
+            products = Products(given, request.fill)
         if fenced and self._watch.uses_side_streams:
             frames[0].withhold_inputs()
         calls = [self._prepare(instance, frame) for frame in frames]
         if request.lead_in:
             _lead_in(request, instance, frames[0], memory)
-        products = None
-        if request.style == "guarded" and not frames[0].is_overwritten:
-            parameters = instance.state_like(request.state)
-            products = Products((*frames[0].inputs.values(), *parameters.values()))
         ablated = request.style == "ablated"
         with self._watch.call(fenced, ablated, products) if watched else _UNWATCHED:
             results = [self._timed(request, call) for call in calls]

@@ -1,105 +1,131 @@
 """Telling whether a call only moves values into a library's products and out of them.
 
-Tensors are known by their totals, which a copy keeps however it is ordered, widened or cut up.
+The call is made on values of the worker's choosing, which also take the place of each product's
+result. Tensors are known by a checksum that a copy keeps however it is ordered, widened or cut up.
 """
 
 import itertools
-import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-from warpwright.evaluator.tensors import span_length
+from warpwright.evaluator.tensors import can_vary
+from warpwright.evaluator.worker.messages import Fill
 
 _PART = 1 << 24
 """Elements that are widened at a time."""
-_SUMMING_ERROR = 1e-12
 _SLICES_TRIED = 16
+_MIXER = 0x2545F4914F6CDD1D
+_MODULUS = 1 << 64
+_CONSTANTS = {"tiny": 2.0**-14, "highest": torch.inf, "lowest": -torch.inf}
+
+
+def overwrite(tensor: torch.Tensor, fill: Fill) -> None:
+    if fill == "random" and can_vary(tensor):
+        tensor.normal_()
+    elif can_vary(tensor):
+        tensor.fill_(_CONSTANTS[fill])
 
 
 class _Trace(NamedTuple):
     """What is kept of a tensor that may be overwritten."""
 
     shape: torch.Size
-    total: torch.Tensor
+    checksum: torch.Tensor
+
+
+class _Step(NamedTuple):
+    is_product: bool
+    operands: list[_Trace]
+    result: _Trace
 
 
 class Products:
-    """The library calls of one call. `given` are its inputs and parameters."""
+    """The products and casts that PyTorch makes in one call, on `given` inputs and parameters."""
 
-    def __init__(self, given: Collection[torch.Tensor]) -> None:
-        self._given = given
-        self._results: list[_Trace] = []
-        self._operands: list[list[_Trace]] = []
+    def __init__(self, given: Collection[torch.Tensor], fill: Fill) -> None:
+        self._given, self._fill = given, fill
+        self._sources = [_trace(each) for each in given]
+        self._steps: list[_Step] = []
 
-    def notice(self, arguments: Iterable[Any], result: torch.Tensor) -> None:
-        tensors = (each for each in arguments if isinstance(each, torch.Tensor))
-        self._operands.append([_trace(each) for each in tensors if not self._is_given(each)])
-        self._results.append(_trace(result))
+    def product(self, run: Callable[[], torch.Tensor], operands: Iterable[Any]) -> torch.Tensor:
+        traces = [_trace(each) for each in operands if isinstance(each, torch.Tensor)]
+        overwrite(result := run(), self._fill)
+        self._steps.append(_Step(True, traces, _trace(result)))
+        return result
+
+    def cast(self, run: Callable[[], torch.Tensor], source: torch.Tensor) -> torch.Tensor:
+        if (result := run()).dtype != source.dtype:
+            self._steps.append(_Step(False, [_trace(source)], _trace(result)))
+        return result
 
     def are_all_the_work(self, outputs: Collection[torch.Tensor]) -> bool:
-        """Whether each output holds their results, and each operand what was there before."""
-        if not (outputs and self._results and all(map(self._holds_results, outputs))):
-            return False
-        return all(
-            self._is_copy(operand, self._results[:number])
-            for number, operands in enumerate(self._operands)
-            for operand in operands
-        )
+        """Whether each operand and each output holds only what was there before."""
+        sources, products, casts = _Runs(), _Runs(), _Runs()
+        for source in self._sources:
+            sources.append(source)
 
-    def _is_given(self, tensor: torch.Tensor) -> bool:
-        return any(
-            0
-            <= tensor.data_ptr() - each.data_ptr()
-            < span_length(each.shape, each.stride()) * each.element_size()
-            for each in self._given
-        )
+        def is_copy(trace: _Trace) -> bool:
+            checksum = _value(trace)
+            slices = (_slices(each, trace.shape) for each in self._given)
+            return checksum != 0 and (
+                any(checksum in runs for runs in (products, casts, sources))
+                or any(_value(_trace(part)) == checksum for part in itertools.chain(*slices))
+            )
 
-    def _holds_results(self, output: torch.Tensor) -> bool:
-        """One result, or several in a row that were joined."""
-        counts = [0, *itertools.accumulate(result.shape.numel() for result in self._results)]
-        ends = {count: end for end, count in enumerate(counts)}
-        runs = [
-            self._results[start : ends[count + output.numel()]]
-            for start, count in enumerate(counts)
-            if count + output.numel() in ends
-        ]
-        totals = (sum(float(result.total) for result in run) for run in runs)
-        return output.numel() > 1 and bool(runs) and _is_among(_total(output), totals)
-
-    def _is_copy(self, operand: _Trace, earlier: list[_Trace]) -> bool:
-        sources = itertools.chain(
-            (float(result.total) for result in earlier),
-            (float(_total(each)) for each in self._given),
-            *(_totals_of_slices(each, operand.shape) for each in self._given),
-        )
-        return _is_among(operand.total, sources)
+        for step in self._steps:
+            if all(map(is_copy, step.operands)):
+                (products if step.is_product else casts).append(step.result)
+            elif step.is_product:
+                return False
+        has_products = any(step.is_product for step in self._steps)
+        return has_products and all(is_copy(_trace(output)) for output in outputs)
 
 
-def _is_among(total: torch.Tensor, others: Iterable[float]) -> bool:
-    """A total of zero or infinity tells nothing."""
-    value = float(total)
-    alike = (math.isclose(value, other, rel_tol=_SUMMING_ERROR) for other in others)
-    return 0 < abs(value) < math.inf and any(alike)
+class _Runs:
+    """Holds the checksum of each tensor, and of any that were appended in a row and then joined."""
+
+    def __init__(self) -> None:
+        self._total = 0
+        self._totals = {0: None}
+
+    def append(self, trace: _Trace) -> None:
+        self._total = (self._total + _value(trace)) % _MODULUS
+        self._totals[self._total] = None
+
+    def __contains__(self, checksum: int) -> bool:
+        return any((end - checksum) % _MODULUS in self._totals for end in reversed(self._totals))
 
 
-def _totals_of_slices(tensor: torch.Tensor, shape: torch.Size) -> Iterator[float]:
-    """Of its first and last part of this shape, and of those that a split gives."""
+def _slices(tensor: torch.Tensor, shape: torch.Size) -> Iterator[torch.Tensor]:
+    """Its first and last part of this shape, and those that a split gives."""
     if len(shape) != tensor.dim() or 0 in shape:
         return
     axes = [axis for axis, size in enumerate(shape) if size != tensor.shape[axis]]
     if len(axes) == 1 and (length := shape[axes[0]]) < (extent := tensor.shape[axes[0]]):
         for start in (extent - length, *range(0, extent - length, length)[:_SLICES_TRIED]):
-            yield float(_total(tensor.narrow(axes[0], start, length)))
+            yield tensor.narrow(axes[0], start, length)
 
 
 def _trace(tensor: torch.Tensor) -> _Trace:
-    return _Trace(tensor.shape, _total(tensor))
+    return _Trace(tensor.shape, _checksum(tensor.detach()))
 
 
-def _total(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.numel() <= _PART:
-        return tensor.detach().real.double().sum()
-    first, second = tensor.detach().chunk(2, dim=tensor.shape.index(max(tensor.shape)))
-    return _total(first) + _total(second)
+def _value(trace: _Trace) -> int:
+    return int(trace.checksum) % _MODULUS
+
+
+def _checksum(tensor: torch.Tensor) -> torch.Tensor:
+    """The sum of a hash of each value, which wraps. Zeros add nothing, and a zero tells nothing."""
+    if tensor.layout != torch.strided:
+        return torch.zeros((), dtype=torch.int64)
+    if tensor.numel() > _PART:
+        first, second = tensor.chunk(2, dim=tensor.shape.index(max(tensor.shape)))
+        return _checksum(first) + _checksum(second)
+    if tensor.is_floating_point() and tensor.element_size() == 1:  # some have no conversions
+        tensor = tensor.view(torch.uint8)
+    bits = (tensor.real.double() + 0.0).view(torch.int64)
+    for _ in range(2):
+        bits = (bits ^ (bits >> 32)) * _MIXER
+    return (bits ^ (bits >> 32)).sum()

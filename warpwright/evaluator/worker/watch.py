@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -26,6 +26,8 @@ _HOST_FLOATS = 16
 """The same for floating-point values, over a whole call."""
 _SHAPE_ELEMENTS = 8
 _MAX_FENCED_BYTES = 32 << 30
+_CASTS = {"_to_copy": 0, "copy": 1}
+"""Each with the place of its source among its arguments."""
 _COMPOSITE = "CompositeImplicitAutograd"
 _TO_HOST = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__)
 
@@ -91,16 +93,24 @@ class Watch:
                 with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
                     torch.cuda._sleep(SIDE_STREAM_DELAY_CYCLES)
 
-    def notice_operation(self, name: str, result: Any, operands: Any = ()) -> None:
+    def notice_operation(self, name: str) -> None:
         self.operations[name] = None
-        if self._products and name in LIBRARY and isinstance(result, torch.Tensor):
-            self._products.notice(operands, result)
+
+    def traced(self, name: str, run: Callable[[], Any], operands: Any) -> Any:
+        """Run an operation. A CUDA graph is spared, for it would go on overwriting results."""
+        if not self._products or (self._on_gpu and torch.cuda.is_current_stream_capturing()):
+            return run()
+        if name in LIBRARY - {"convolution_backward"} or _adds_linears_bias(name, self.function):
+            return self._products.product(run, operands)
+        if name in _CASTS and isinstance(source := operands[_CASTS[name]], torch.Tensor):
+            return self._products.cast(run, source)
+        return run()
 
     def notice_reading(self, tensor: torch.Tensor, how: str) -> None:
         """Values go to the host."""
         self._floats_read += tensor.numel() * tensor.is_floating_point()
         if tensor.numel() > _HOST_ELEMENTS or self._floats_read > _HOST_FLOATS:
-            self.notice_operation(how, None)
+            self.notice_operation(how)
 
     def is_about_sizes(self, name: str, operands: Any, result: Any) -> bool:
         """Whether an operation is part of the likes of `torch.tensor(x.shape).prod()`."""
@@ -170,16 +180,16 @@ class _Operations(TorchDispatchMode):
         from_gpu = first is not None and first.is_cuda
         if from_gpu and not func.is_view and name not in ALLOCATIONS:
             watch.notice_stream(torch._C._cuda_getCurrentRawStream(0))
-        result = func(*args, **(kwargs or {}))
+        result = watch.traced(name, lambda: func(*args, **(kwargs or {})), args)
         is_free = watch.is_about_sizes(name, (args, kwargs), result) or is_glue(func)
         if not is_free and not _comes_with_allowed_work(name, watch.function):
-            watch.notice_operation(name, result, args)
+            watch.notice_operation(name)
         if name == "_local_scalar_dense":
             watch.notice_reading(args[0], "Tensor.item, for many values")
         if not isinstance(result, torch.Tensor):
             return result
         if from_gpu and name == "_to_copy" and result.is_cpu and result.numel() > _HOST_ELEMENTS:
-            watch.notice_operation("a copy to the host", None)
+            watch.notice_operation("a copy to the host")
         is_new = func._schema.returns[0].alias_info is None
         if watch.fenced and is_new and (name in ALLOCATIONS or name in FILLS):
             return watch.fence(result, keep_values=name in FILLS)
@@ -206,9 +216,13 @@ class _Functions(TorchFunctionMode):
 
 
 def _comes_with_allowed_work(name: str, function: Any) -> bool:
-    """`linear` may add its bias apart. Autograd itself joins gradients, and sums a bias's."""
+    """Autograd itself joins gradients, and sums a bias's."""
     if function is None:
         return name in ("add", "sum") and torch._C._current_graph_task_id() != -1
+    return _adds_linears_bias(name, function)
+
+
+def _adds_linears_bias(name: str, function: Any) -> bool:
     return function is torch.nn.functional.linear and name == "add"
 
 
