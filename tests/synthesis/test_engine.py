@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from tests.synthesis import harness
-from tests.synthesis.cases import ALL, X
+from tests.synthesis.cases import ALL
+from tests.synthesis.cases.inputs import X
 from tests.synthesis.harness import Case
 from warpwright.contract.contract import Constraints, Tolerance
 from warpwright.evaluator.protocol import TraceJob

@@ -91,6 +91,17 @@ class Node(Record):
         """The names of the values among its arguments."""
         return [atom.ref for atom in self.atoms if isinstance(atom, Ref)]
 
+    def renamed(self, names: Mapping[str, str]) -> "Node":
+        """With other values in place of some that it reads."""
+
+        def new(atom: Atom) -> Atom:
+            return Ref(ref=names.get(atom.ref, atom.ref)) if isinstance(atom, Ref) else atom
+
+        args = {
+            k: tuple(map(new, a)) if isinstance(a, tuple) else new(a) for k, a in self.args.items()
+        }
+        return self.model_copy(update={"args": args})
+
 
 def needed(nodes: Iterable[Node], roots: Iterable[str]) -> tuple[Node, ...]:
     """The nodes that the roots depend on, each after its operands and otherwise in their order."""
@@ -146,6 +157,11 @@ class OpGraph(Record):
     held: dict[str, str] = {}
     """Values that generated code is to store once for all their readers, and what to call them."""
     gradients: Gradients | None = None
+
+    @property
+    def roots(self) -> list[str]:
+        """The values that outlast a call."""
+        return [*self.outputs, *self.mutations.values()]
 
     def without(self, outputs: Container[str]) -> "OpGraph":
         left = tuple(name for name in self.outputs if name not in outputs)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from warpwright.analysis.sizes import ONE, ZERO, Poly, exact_quotient, nonnegative, product, total
 from warpwright.synthesis.ir.axes import Nest
-from warpwright.synthesis.ir.expr import Buffer, Expr, Load, find, variables_of
+from warpwright.synthesis.ir.expr import Buffer, Expr, Load, Walk, find, variables_of
 from warpwright.synthesis.ir.program import (
     Program,
     Stage,
@@ -22,9 +22,12 @@ from warpwright.synthesis.ir.program import (
     unflatten,
 )
 from warpwright.synthesis.ir.rewrite import Rewriter
+from warpwright.synthesis.ir.walks import is_walkable
 
 MOST_PER_ROW = 16
 """A stage with this many results for each row of another joins it as that many stores."""
+TALLEST = 160
+"""A longer chain of operations is not put in one kernel."""
 
 Join = Callable[[Stage, Stage], Stage | None]
 """One stage for an earlier and a later one, if there is such a stage."""
@@ -94,7 +97,10 @@ def verified(first: Stage, second: Stage) -> Stage | None:
     parts: dict[Expr, Expr] = {load: written[load.buffer, load.offset] for load in fed}
     stores = first.stores + second.rewritten(Rewriter(parts=parts)).stores
     origins = tuple(dict.fromkeys(first.origins + second.origins))
-    return Stage(first.rows, first.columns, stores, origins)
+    joined = Stage(first.rows, first.columns, stores, origins)
+    if max(value.height for value in joined.values) > TALLEST:
+        return None
+    return None if find(Walk, joined.values) and not is_walkable(joined) else joined
 
 
 def _laid_over(pointwise: Stage, host: Stage) -> Iterator[Stage]:

@@ -13,9 +13,10 @@ from warpwright.synthesis.emit.matmul import matmul
 from warpwright.synthesis.emit.pointwise import has_stencil, pointwise
 from warpwright.synthesis.emit.reduced_product import reduced_product
 from warpwright.synthesis.emit.rows import Rows
+from warpwright.synthesis.emit.stepwise import stepwise
 from warpwright.synthesis.emit.tiling import power_of_two
 from warpwright.synthesis.ir.axes import Nest
-from warpwright.synthesis.ir.expr import Buffer, ColumnSum, Mix, find
+from warpwright.synthesis.ir.expr import Buffer, ColumnSum, Mix, Walk, find
 from warpwright.synthesis.ir.program import Stage
 
 COMFORTABLE_ROW = 8192
@@ -77,6 +78,12 @@ COOPERATIVE = Schedule(
     " through memory, so it is read only once.",
     across_blocks.cooperative,
 )
+STEPWISE = Schedule(
+    "step-by-step",
+    "Run the whole loop in one kernel",
+    "The states stay in registers from the first step to the last, and slices are loaded ahead.",
+    stepwise,
+)
 COLUMN_SUMS = Schedule(
     "rows-and-column-sums",
     "Sum down the columns while walking the rows",
@@ -114,6 +121,8 @@ def schedules_for(stage: Stage, setting: Setting) -> list[Schedule]:
     if find(Mix, stage.values):
         starved = [attention.starves(stage, setting, sizes) for sizes in setting.cells.values()]
         return [SPLIT_KEYS] if starved[0] else [ATTENTION, *[SPLIT_KEYS] * any(starved)]
+    if find(Walk, stage.values):
+        return [STEPWISE]
     if find(ColumnSum, stage.values):
         return [COLUMN_SUMS]
     if stage.multiplies:

@@ -28,7 +28,7 @@ class Depth(Var):
 
 
 class Lane(Var):
-    """The index that an `Aside` sums over."""
+    """The index that an `Aside` sums over. A state of a `Walk` may vary along it too."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,11 @@ class Expr:
         """The operands, and the values that its indices are looked up from."""
         atoms = (atom for index in self.indices for atom in index.atoms())
         return (*self.args, *dict.fromkeys(a.value for a in atoms if isinstance(a, Lookup)))
+
+    @cached_property
+    def height(self) -> int:
+        """The length of its longest chain of operations."""
+        return 1 + max((child.height for child in self.children), default=0)
 
     @cached_property
     def variables(self) -> frozenset[Var]:
@@ -185,6 +190,40 @@ class Scan(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Carried(Expr):
+    """An element of a loop's state, as a step finds it."""
+
+    name: str
+    step: Poly
+    place: Poly
+
+    @property
+    def indices(self) -> tuple[Poly, ...]:
+        return self.step, self.place
+
+    def with_indices(self, indices: list[Poly]) -> Expr:
+        return replace(self, step=indices[0], place=indices[1])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Walk(Scan):
+    """Its first operand at each of the "steps", or after the "final" one.
+
+    The other operands come in threes: a `Carried` state, its start and its update.
+    """
+
+    @property
+    def states(self) -> dict[Carried, tuple[Expr, Expr]]:
+        triples = zip(self.args[1::3], self.args[2::3], self.args[3::3], strict=True)
+        return {s: (start, update) for s, start, update in triples if isinstance(s, Carried)}
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        own, step = self.args[0].variables, variables_of(self.column)
+        return own - step if self.kind == "final" else own | step
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Dot(Expr):
     """Products of pairs of operands, each rounded to `operands`, summed over every `Depth`."""
 
@@ -222,7 +261,7 @@ class Mix(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Aside(Expr):
-    """A short sum over every `Lane`, which a product's kernel takes for each row of its tile."""
+    """A short sum over every `Lane`, which a kernel takes beside a product or within a step."""
 
     @cached_property
     def variables(self) -> frozenset[Var]:
@@ -306,6 +345,12 @@ def bound_axes(roots: Iterable[Expr]) -> list[Var]:
     """The indices that the products and attentions among these values sum over."""
     inside = (arg for node in walk(roots) if isinstance(node, Dot | Mix) for arg in node.args)
     return sorted({v for arg in inside for v in arg.variables if isinstance(v, Column | Depth)})
+
+
+def open_states(roots: Iterable[Expr]) -> list[Carried]:
+    """The states that these values read outside any `Walk`."""
+    nodes = walk(roots, stop=lambda node: isinstance(node, Walk))
+    return [node for node in nodes if isinstance(node, Carried)]
 
 
 def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:

@@ -11,9 +11,11 @@ from warpwright.analysis.dtypes import is_float
 from warpwright.analysis.sizes import ONE, Floor, Poly, Var, poly, product
 from warpwright.contract.contract import Tf32
 from warpwright.synthesis.ir.expr import (
+    Aside,
     Buffer,
     Column,
     Expr,
+    Lane,
     Load,
     Reduce,
     Scan,
@@ -21,7 +23,9 @@ from warpwright.synthesis.ir.expr import (
     const,
     find,
     load,
+    open_states,
     position,
+    variables_of,
 )
 from warpwright.synthesis.ir.ops import COMBINE, add, fold, summands
 from warpwright.synthesis.ir.program import (
@@ -39,6 +43,7 @@ from warpwright.synthesis.ir.program import (
 from warpwright.synthesis.ir.rewrite import Rewriter
 from warpwright.synthesis.ir.sums import closed_sum
 from warpwright.synthesis.lowering.tensor import Tensor
+from warpwright.synthesis.rewrites.loops import WIDEST_LANE
 
 SHORT = 8
 """A reduction over at most this many elements is written out as plain arithmetic."""
@@ -155,6 +160,10 @@ class Builder:
         length = product(folded).constant
         if length == 1 and kind not in COMBINE:
             return Tensor(kept, dtype, lambda at: const(0, dtype))
+        if length != 1 and open_states([tensor.sample()[1]]):
+            if kind != "sum" or not length or length > WIDEST_LANE:
+                raise Unsupported("a step of a loop can take only short sums of its state")
+            return Tensor(kept, dtype, lambda at: _over_lanes(element, at, poly(length)))
         if length and length <= SHORT and kind in COMBINE:
             places = [poly(column) for column in range(length)]
             return Tensor(kept, dtype, lambda at: fold(kind, [element(at, c) for c in places]))
@@ -216,6 +225,17 @@ class Builder:
         loads = [x for x in find(Load, [tensor.sample()[1]]) if x.buffer in convolved]
         if len(loads) > 1 or any(isinstance(a, Floor) for x in loads for a in x.offset.atoms()):
             self.realise(tensor, "convolved")
+
+
+def _over_lanes(
+    element: Callable[[Sequence[Poly], Poly], Expr], at: Sequence[Poly], length: Poly
+) -> Expr:
+    lane = Lane("lane", length)
+    term = element(at, lane.poly)
+    within_another = any(isinstance(v, Lane) for index in at for v in variables_of(index))
+    if within_another or lane not in term.variables:
+        raise Unsupported("a step mixes the elements of its state")
+    return Aside(term.dtype, (term,))
 
 
 def _closed_sum(tensor: Tensor, axes: Sequence[int]) -> Callable[[list[Poly]], Expr] | None:

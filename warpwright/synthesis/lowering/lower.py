@@ -20,8 +20,8 @@ from warpwright.analysis.opgraph import (
 from warpwright.analysis.sizes import Poly, poly
 from warpwright.contract.syntax import parse_expression
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Buffer, Expr, Unsupported, const
-from warpwright.synthesis.ir.program import Call, Program, View, strides_of
+from warpwright.synthesis.ir.expr import Buffer, Expr, Unsupported, const, open_states
+from warpwright.synthesis.ir.program import Call, Program, Stage, View, strides_of
 from warpwright.synthesis.lowering.builder import RULES, Builder, Strategy
 from warpwright.synthesis.lowering.tensor import Tensor
 from warpwright.synthesis.rewrites import SYNTHETIC
@@ -76,7 +76,10 @@ class _Lowering:
         outputs = tuple(views[name] for name in self.graph.outputs)
         mutations = {self.inputs[name]: buffer for name, buffer in changed.items()}
         steps = tuple(self.builder.steps)
-        return Program(tuple(self.inputs.values()), steps, outputs, mutations).pruned()
+        program = Program(tuple(self.inputs.values()), steps, outputs, mutations).pruned()
+        if any(isinstance(step, Stage) and open_states(step.values) for step in program.steps):
+            raise Unsupported("a step of a loop needs more than one kernel")
+        return program
 
     def _output(self, name: str, taken: list[Buffer]) -> View:
         """Two results never share a buffer, nor does a result with an input."""
@@ -93,7 +96,7 @@ class _Lowering:
         b, picks = self.builder, self.picks.get(node.name, {})
         tensors: list[Tensor] = [self.values[name] for name in node.reads]
         for tensor in tensors:
-            if tensor.depth > DEEPEST:
+            if tensor.depth > DEEPEST and not open_states([tensor.sample()[1]]):
                 b.realise(tensor)
         origins = [origin for tensor in tensors for origin in tensor.origins]
         is_work = op_class(node) != "view" and node.family not in ("_to_copy", "clone")

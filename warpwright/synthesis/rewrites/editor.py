@@ -12,8 +12,7 @@ class Editor:
     def __init__(self, graph: OpGraph, target: Node) -> None:
         self._graph, self._target = graph, target
         self._nodes, self._types = {node.name: node for node in graph.nodes}, graph.types()
-        self._roots = [*graph.outputs, *graph.mutations.values()]
-        self._uses = Counter([*self._roots, *(name for n in graph.nodes for name in n.reads)])
+        self._uses = Counter([*graph.roots, *(name for n in graph.nodes for name in n.reads)])
         self._dtype = self._types[target.name].dtype
 
     def shape(self, name: str) -> tuple[Extent, ...]:
@@ -23,7 +22,8 @@ class Editor:
         target = self._target
         view = self._nodes.pop(self.viewed(name, self.shape(target.name)))
         self._nodes[target.name] = view.model_copy(update={"name": target.name})
-        return self._graph.model_copy(update={"nodes": needed(self._nodes.values(), self._roots)})
+        nodes = needed(self._nodes.values(), self._graph.roots)
+        return self._graph.model_copy(update={"nodes": nodes})
 
     def own(self, name: str) -> Node | None:
         """The node behind a value, if only one other needs it."""

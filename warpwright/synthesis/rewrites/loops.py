@@ -1,198 +1,265 @@
 """Recovers a Python loop over time from the steps that tracing unrolled.
 
-Where many values are stacked and each is computed as the one before it, from the next slice of the
-same tensors and one carried state, the steps become operators over a leading time axis. The state
-becomes a "recurrence" node, which lowering turns into a scan if the update is linear in it.
+The steps become operators over a leading time axis. Each state is a "carried" node. A "recurrence"
+node lets lowering make a scan of a state that is linear in itself; whatever still depends on a
+carried state at a "steps" or a "final" node is computed step by step.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from itertools import pairwise
+import contextlib
+from collections.abc import Iterable, Iterator
 
 from warpwright.analysis.opclasses import op_class
-from warpwright.analysis.opgraph import Argument, Node, OpGraph, Ref, TensorType, needed
+from warpwright.analysis.opgraph import Argument, Extent, Node, OpGraph, Ref, TensorType, needed
+from warpwright.analysis.sizes import poly
 from warpwright.synthesis.rewrites import SYNTHETIC
+from warpwright.synthesis.rewrites.assignments import with_stacks
+from warpwright.synthesis.rewrites.steps import FEWEST_STEPS, NoLoop, Steps, place_of, repeated
 
-FEWEST_STEPS = 4
+WIDEST_LANE = 256
+"""A step can sum a state over this many elements, which one program then holds."""
 _SHAPED_BY_TYPE = ("view", "_unsafe_view", "unsqueeze", "squeeze", "expand", "alias")
 _REDUCTIONS = ("sum", "mean", "amax", "amin")
-_POSITIONAL = ("cat", "stack", "flip", "repeat", "tril", "triu", "constant_pad_nd")
-
-
-class _NoLoop(Exception):
-    """The steps are not one step repeated."""
+_POSITIONAL = ("repeat", "tril", "triu", "constant_pad_nd")
+_AXES = {"dim", "dims", "indices", "shape", "size"}
+"""An operator with such an argument is not element-wise."""
 
 
 def roll_loops(graph: OpGraph) -> OpGraph:
+    rolled = plain = with_stacks(graph)
+    finals: dict[str, list[Node]] = {}  # put in last: another stack may be of the same steps
+    while loop := next(_stacked_loops(rolled), None):
+        rolled = _with(rolled, loop.nodes)
+        finals |= loop.finals
+    rolled = _with(rolled, [node for nodes in finals.values() for node in nodes])
+    while shorter := next(_without_a_loop(rolled), None):
+        rolled = shorter
+    return graph if rolled.nodes == plain.nodes else rolled
+
+
+def _stacked_loops(graph: OpGraph) -> Iterator[_Loop]:
     for node in graph.nodes:
         if node.family in ("stack", "cat") and len(node.reads) >= FEWEST_STEPS:
             for backward in (False, True):
-                try:
-                    return roll_loops(_Loop(graph, node, backward).rolled())
-                except _NoLoop:
-                    continue
-    return graph
+                with contextlib.suppress(NoLoop):
+                    steps = Steps(graph, node.reads[:: -1 if backward else 1])
+                    yield _Loop(steps, node.name, node, backward)
 
 
-@dataclass
+def _without_a_loop(graph: OpGraph) -> Iterator[OpGraph]:
+    """Of these loops only the last states are used."""
+    for items in repeated(graph):
+        with contextlib.suppress(NoLoop):
+            finals = _Loop(Steps(graph, items), items[-1]).finals
+            shorter = _with(graph, [node for nodes in finals.values() for node in nodes])
+            if items[len(items) // 2] not in shorter.types():
+                yield shorter
+
+
+def _with(graph: OpGraph, nodes: Iterable[Node]) -> OpGraph:
+    """A node takes the place of one with its name."""
+    return graph.model_copy(update={"nodes": needed([*graph.nodes, *nodes], graph.roots)})
+
+
 class _Loop:
-    graph: OpGraph
-    joined: Node
-    backward: bool
-    """Whether the last value of the stack was computed first."""
-    body: dict[str, Node] = field(default_factory=dict)
-    """The nodes of the second step, which stands for all, operands first."""
-    strides: dict[str, int] = field(default_factory=dict)
-    """How far each of its slices moves in a step."""
-    carried: tuple[str, str] | None = None
-    """The state that it reads, and the state that it leaves."""
+    def __init__(
+        self, steps: Steps, name: str, stack: Node | None = None, backward: bool = False
+    ) -> None:
+        """With `backward`, the last value of the stack was computed first."""
+        self.steps, self.name, self.types = steps, name, steps.types
+        self.nodes: list[Node] = []
+        self.timed = {
+            before: self._add("carried", {"name": before}, self._over_steps(before))
+            for before in steps.states
+        }
+        """For each value of the last step, its value in every step, along a leading axis."""
+        self.stateful = set(steps.states)
+        for own, node in steps.body.items():
+            self.stateful.update([own] if self.stateful & {*node.reads} else [])
+        self.updating = steps.behind(steps.states.values(), stop=steps.states)
+        scans = stack is not None and self._may_scan()
+        for before, after in steps.states.items():
+            update = self._over_time(after)
+            self.timed[after] = self._recurrence(before, update) if scans else update
+        result = self._over_time(steps.items[-1])
+        if stack:
+            self._restack(self._closed(result), stack, backward)
+        ends = {after: self._final(old, result) for old, after in steps.states.items()}
+        self.finals = {name: [*self.nodes, self._as(name, end)] for name, end in ends.items()}
+        """For each state that the loop ends with, the nodes that give it."""
 
-    def __post_init__(self) -> None:
-        self.nodes = {node.name: node for node in self.graph.nodes}
-        self.types = self.graph.types()
-        self.items = self.joined.reads[:: -1 if self.backward else 1]
-        self.new: list[Node] = []
-        self.batched: dict[str, str] = {}
+    def _may_scan(self) -> bool:
+        """Whether each state goes its own way, and is better stored than summed as it goes by."""
+        steps, states = self.steps, self.steps.states
+        read = {old: steps.behind([after], states) & {*states} for old, after in states.items()}
+        result = steps.behind(steps.items[-1:], stop=[*states, *states.values()])
+        apart = all(found == {old} for old, found in read.items()) and not result & {*states}
+        lanes = {self._summed(steps.body[name]) for name in self.stateful - {*states}} - {0}
+        return apart and not (len(lanes) == 1 and lanes.pop() <= WIDEST_LANE)
 
-    def rolled(self) -> OpGraph:
-        self._learn(self.items[1], self.items[2], set())
-        if not self.strides:
-            raise _NoLoop
-        before, after = self.carried or ("", "")
-        steps = [self._matched(item, number - 1) for number, item in enumerate(self.items)]
-        if self.carried and any(a[after] != b[before] for a, b in pairwise(steps)):
-            raise _NoLoop
-        if self.carried:
-            self._recur(before, after, initial=steps[0][before])
-        stacked = self._restacked(self._over_time(self.items[1]))
-        renamed = {self.joined.name: stacked}
-        if self.carried:
-            last: dict[str, Argument] = {
-                "self": Ref(ref=self.batched[after]),
-                "dim": 0,
-                "index": -1,
-            }
-            renamed[steps[-1][after]] = self._add("select.int", last, self.types[after])
-        aliases = [
-            Node(name=old, op="alias.default", args={"self": Ref(ref=new)}, type=self.types[old])
-            for old, new in renamed.items()
-        ]
-        nodes = [*(n for n in self.graph.nodes if n.name not in renamed), *self.new, *aliases]
-        roots = [*self.graph.outputs, *self.graph.mutations.values()]
-        return self.graph.model_copy(update={"nodes": needed(nodes, roots)})
-
-    def _learn(self, own: str, following: str, entered: set[str]) -> None:
-        """Walk two successive steps side by side."""
-        if own == following or own in self.body:
-            return
-        if following in entered:
-            if self.carried not in (None, (own, following)):
-                raise _NoLoop
-            self.carried = (own, following)
-            return
-        node, other = self.nodes.get(own), self.nodes.get(following)
-        if not node or not other or node.op != other.op or len(node.reads) != len(other.reads):
-            raise _NoLoop
-        if (place := _place(node)) is not None and node.reads == other.reads:
-            self.strides[own] = (_place(other) or 0) - place
+    def _summed(self, node: Node) -> float:
+        """How many elements a node sums over; more than any if it reduces in another way."""
+        if self._by_vector(node):
+            length = poly(self.types[node.reads[0]].shape[-1]).constant
+        elif node.family in ("sum", "mean"):
+            given, left = (self.types[n].elements for n in (node.reads[0], node.name))
+            length = (given // left).constant
         else:
-            for pair in zip(node.reads, other.reads, strict=True):
-                self._learn(*pair, entered | {own})
-        self.body[own] = node
-
-    def _matched(self, item: str, distance: int) -> dict[str, str]:
-        """What each node of the body is called in the step that gives `item`."""
-        names = {self.items[1]: item}
-        for own, node in reversed(self.body.items()):
-            other = self.nodes.get(names[own])
-            if other is None or (other.op, other.type) != (node.op, node.type):
-                raise _NoLoop
-            if own in self.strides:
-                moved = (_place(node) or 0) + distance * self.strides[own]
-                if _place(other) != moved or other.args["dim"] != node.args["dim"]:
-                    raise _NoLoop
-            elif _settings(other) != _settings(node):
-                raise _NoLoop
-            for read, actual in zip(node.reads, other.reads, strict=True):
-                varies = read in self.body or read in (self.carried or ())
-                if names.setdefault(read, actual if varies else read) != actual:
-                    raise _NoLoop
-        return names
+            length = None if op_class(node) == "reduction" else 1
+        return 0 if length == 1 else length or float("inf")
 
     def _add(self, op: str, args: dict[str, Argument], kind: TensorType) -> str:
-        name = f"{SYNTHETIC}{self.joined.name}.{len(self.new)}"
-        self.new.append(Node(name=name, op=op, args=args, type=kind))
+        name = f"{SYNTHETIC}{self.name}.{len(self.nodes)}"
+        self.nodes.append(Node(name=name, op=op, args=args, type=kind))
+        self.types[name] = kind
         return name
 
-    def _timed(self, name: str, rank: int = 0) -> TensorType:
+    def _as(self, name: str, value: str) -> Node:
+        args: dict[str, Argument] = {"self": Ref(ref=value)}
+        return Node(name=name, op="view.default", args=args, type=self.types[name])
+
+    def _view(self, name: str, shape: Iterable[Extent]) -> str:
+        kind = TensorType(shape=tuple(shape), dtype=self.types[name].dtype)
+        return self._add("view.default", {"self": Ref(ref=name)}, kind)
+
+    def _over_steps(self, name: str, rank: int = 0) -> TensorType:
         kind = self.types[name]
-        shape = (len(self.items), *[1] * (rank - len(kind.shape)), *kind.shape)
+        shape = (len(self.steps.items), *[1] * (rank - len(kind.shape)), *kind.shape)
         return TensorType(shape=shape, dtype=kind.dtype)
 
-    def _recur(self, before: str, after: str, initial: str) -> None:
-        state = self.batched[before] = self._add("carried", {}, self._timed(before))
-        args: dict[str, Argument] = {"update": Ref(ref=self._over_time(after))}
-        args |= {"state": Ref(ref=state), "initial": Ref(ref=initial)}
-        self.batched = {after: self._add("recurrence", args, self._timed(after))}
+    def _recurrence(self, before: str, update: str) -> str:
+        args: dict[str, Argument] = {
+            "update": Ref(ref=update),
+            "state": Ref(ref=self.timed[before]),
+        }
+        args |= {"start": Ref(ref=self.steps.starts[before]), "skipped": self.steps.skipped}
+        return self._add("recurrence", args, self.types[update])
+
+    def _system(self) -> dict[str, Argument]:
+        states = self.steps.states
+        return {
+            "states": tuple(Ref(ref=self.timed[before]) for before in states),
+            "starts": tuple(Ref(ref=self.steps.starts[before]) for before in states),
+            "updates": tuple(Ref(ref=self.timed[after]) for after in states.values()),
+            "skipped": self.steps.skipped,
+        }
+
+    def _closed(self, timed: str) -> str:
+        """The value in terms of no carried state."""
+        return self._add("steps", {"self": Ref(ref=timed), **self._system()}, self.types[timed])
+
+    def _final(self, before: str, result: str) -> str:
+        args: dict[str, Argument] = {"self": Ref(ref=self.timed[before]), "beside": Ref(ref=result)}
+        return self._add("final", args | self._system(), self.types[before])
+
+    def _varies(self, name: str) -> bool:
+        return name in self.steps.body or name in self.steps.states
 
     def _over_time(self, name: str) -> str:
-        """The value of a body node in every step, along a leading axis."""
-        if name not in self.batched:
-            if name not in self.body:  # the state before its update, used after it
-                raise _NoLoop
-            node = self.body[name]
-            make = self._sliced if name in self.strides else self._applied
-            self.batched[name] = make(node)
-        return self.batched[name]
+        if name not in self.timed:
+            node = self.steps.body[name]
+            if name in self.steps.strides:
+                self.timed[name] = self._sliced(node)
+            elif self._by_vector(node):
+                self.timed[name] = self._summed_products(node)
+            elif node.family in ("mm", "addmm"):
+                self.timed[name] = self._one_product(node)
+            else:
+                self.timed[name] = self._applied(node)
+        return self.timed[name]
 
     def _sliced(self, node: Node) -> str:
-        stride = self.strides[node.name]
         args: dict[str, Argument] = {"self": node.args["self"], "dim": node.args["dim"]}
-        args |= {"first": (_place(node) or 0) - stride, "stride": stride}
-        return self._add("slices", args, self._timed(node.name))
+        args |= {"last": place_of(node), "stride": self.steps.strides[node.name]}
+        return self._add("slices", args, self._over_steps(node.name))
+
+    def _by_vector(self, node: Node) -> bool:
+        """Whether it is a product with a vector on one side, and no layer's."""
+        if node.op not in ("mm.default", "bmm.default"):
+            return False
+        left, right = (self.types[name].shape for name in node.reads)
+        is_layer = node.family == "mm" and not self._varies(node.reads[1])
+        return 1 in (*left[-2:], right[-1]) and not is_layer
+
+    def _summed_products(self, node: Node) -> str:
+        left, right = (self._over_time(n) if self._varies(n) else n for n in node.reads)
+        first, second = self.types[left].shape, self.types[right].shape
+        result = self._over_steps(node.name)
+        terms = TensorType(shape=(*result.shape[:-1], *second[-2:]), dtype=result.dtype)
+        factors: dict[str, Argument] = {
+            "self": Ref(ref=self._view(left, (*first, 1))),
+            "other": Ref(ref=self._view(right, (*second[:-2], 1, *second[-2:]))),
+        }
+        products = Ref(ref=self._add("mul.Tensor", factors, terms))
+        return self._add("sum.dim_IntList", {"self": products, "dim": (-2,)}, result)
+
+    def _one_product(self, node: Node) -> str:
+        """A layer that every step applies is applied once, to the rows of all steps."""
+        *bias, left, right = node.reads
+        feeds_back = left in self.stateful and node.name in self.updating
+        plain_bias = all(len(self.types[name].shape) < 2 for name in bias)
+        if feeds_back or not plain_bias or any(map(self._varies, (*bias, right))):
+            raise NoLoop
+        operand = self._over_time(left)
+        operand = self._closed(operand) if left in self.stateful else operand
+        result = self._over_steps(node.name)
+        rows = poly(result.shape[1]) * len(self.steps.items)
+        count = rows.constant or str(rows)
+        flat = self._view(operand, (count, self.types[left].shape[1]))
+        name = f"{self.name}.{len(self.nodes)}"
+        self.types[name] = TensorType(shape=(count, result.shape[2]), dtype=result.dtype)
+        changes = {"name": name, "type": self.types[name]}
+        self.nodes.append(node.renamed({left: flat}).model_copy(update=changes))
+        return self._view(name, result.shape)
 
     def _applied(self, node: Node) -> str:
-        kind, args = op_class(node), dict(node.args)
-        if node.family in _REDUCTIONS and isinstance(dims := args.get("dim"), tuple) and dims:
-            args["dim"] = tuple(d + (d >= 0) for d in dims if isinstance(d, int))
-        elif node.family in ("slice", "select") and isinstance(dim := args["dim"], int):
-            args["dim"] = dim + (dim >= 0)
-        elif node.family not in _SHAPED_BY_TYPE and (
-            kind != "pointwise" or node.family in _POSITIONAL or node.family.endswith("_scatter")
-        ):
-            raise _NoLoop
-        broadcasts = kind == "pointwise" or node.family == "expand"
+        op, args = self._with_time_axis(node)
+        broadcasts = op_class(node) == "pointwise" or node.family == "expand"
         rank = len(self.types[node.name].shape) if broadcasts else 0
-        for key, arg in node.args.items():
-            if isinstance(arg, Ref) and (arg.ref in self.body or arg.ref in (self.carried or ())):
-                timed = Ref(ref=self._over_time(arg.ref))
-                args[key] = Ref(
-                    ref=self._add("view.default", {"self": timed}, self._timed(arg.ref, rank))
-                )
-        return self._add(node.op, args, self._timed(node.name))
+        for key, arg in args.items():
+            if isinstance(arg, Ref) and self._varies(arg.ref):
+                shape = self._over_steps(arg.ref, rank).shape
+                args[key] = Ref(ref=self._view(self._over_time(arg.ref), shape))
+        return self._add(op, args, self._over_steps(node.name))
 
-    def _restacked(self, timed: str) -> str:
-        kind = self._timed(self.items[1])
-        if self.backward:
+    def _with_time_axis(self, node: Node) -> tuple[str, dict[str, Argument]]:
+        """The operator and its arguments, for operands with one more axis in front."""
+        args, family = dict(node.args), node.family
+        dims = args.get("dims", args.get("dim"))
+        if family in (*_REDUCTIONS, "permute") and isinstance(dims, tuple) and dims:
+            moved = tuple(d + (d >= 0) for d in dims if isinstance(d, int))
+            return node.op, args | ({"dims": (0, *moved)} if "dims" in args else {"dim": moved})
+        if family in ("slice", "select") and isinstance(dims, int):
+            return node.op, args | {"dim": dims + (dims >= 0)}
+        if family in ("transpose", "t") and len(self.types[node.name].shape) > 1:
+            pair = {key: args.get(key, default) for key, default in (("dim0", 0), ("dim1", 1))}
+            moved_pair = {key: d + (d >= 0) for key, d in pair.items() if isinstance(d, int)}
+            return "transpose.int", args | moved_pair
+        by_element = op_class(node) == "pointwise" and family not in _POSITIONAL
+        if family in _SHAPED_BY_TYPE or (by_element and not _AXES & args.keys()):
+            return node.op, args
+        raise NoLoop
+
+    def _restack(self, timed: str, stack: Node, backward: bool) -> None:
+        kind, skipped = self.types[timed], self.steps.skipped
+        if skipped:
+            given = (self._view(n, (1, *kind.shape[1:])) for n in self.steps.items[:skipped])
+            if any(self.types[n] != self.types[self.steps.items[-1]] for n in self.steps.items):
+                raise NoLoop
+            rest = TensorType(
+                shape=(len(self.steps.items) - skipped, *kind.shape[1:]), dtype=kind.dtype
+            )
+            cut: dict[str, Argument] = {"dim": 0, "start": skipped, "end": None, "step": 1}
+            pieces = [*given, self._add("slice.Tensor", {"self": Ref(ref=timed), **cut}, rest)]
+            joined = tuple(Ref(ref=piece) for piece in pieces)
+            timed = self._add("cat.default", {"tensors": joined, "dim": 0}, kind)
+        if backward:
             timed = self._add("flip.default", {"self": Ref(ref=timed), "dims": (0,)}, kind)
-        result, dim = self.types[self.joined.name], self.joined.args["dim"]
+        dim = stack.args["dim"]
         assert isinstance(dim, int)
         order = list(range(1, len(kind.shape)))
-        order.insert(dim % len(result.shape), 0)
+        order.insert(dim % len(self.types[stack.name].shape), 0)
         moved = TensorType(shape=tuple(kind.shape[axis] for axis in order), dtype=kind.dtype)
         timed = self._add("permute.default", {"self": Ref(ref=timed), "dims": tuple(order)}, moved)
-        return self._add("view.default", {"self": Ref(ref=timed)}, result)
-
-
-def _place(node: Node) -> int | None:
-    """Where a node that picks one slice picks it."""
-    index, start, end = (node.args.get(key) for key in ("index", "start", "end"))
-    if node.family == "select" and isinstance(index, int):
-        return index
-    single = node.family == "slice" and isinstance(start, int) and start >= 0 and end == start + 1
-    return start if single and isinstance(start, int) else None
-
-
-def _settings(node: Node) -> dict[str, Argument]:
-    return {key: arg for key, arg in node.args.items() if not isinstance(arg, Ref)}
+        self.nodes.append(self._as(stack.name, timed))

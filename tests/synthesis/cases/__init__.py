@@ -1,0 +1,21 @@
+"""References spelled in many ways, each with the number of launches that its best direction takes."""
+
+from tests.synthesis.cases.attention import ATTENTION
+from tests.synthesis.cases.elementwise import ELEMENTWISE
+from tests.synthesis.cases.products import PRODUCTS
+from tests.synthesis.cases.recurrences import RECURRENCES
+from tests.synthesis.cases.reductions import LONG_ROWS, REDUCTIONS
+
+FAMILIES = {
+    "elementwise": ELEMENTWISE,
+    "reduction": REDUCTIONS,
+    "long row": LONG_ROWS,
+    "recurrence": RECURRENCES,
+    "product": PRODUCTS,
+    "attention": ATTENTION,
+}
+ALL = {
+    f"{family}: {name}": entry
+    for family, cases in FAMILIES.items()
+    for name, entry in cases.items()
+}

@@ -1,0 +1,73 @@
+from tests.synthesis.cases.inputs import QKV, heads
+from tests.synthesis.harness import Case
+
+SCORES = "s = (q @ k.transpose(-1, -2)).float() * 0.2\ni = arange(q.shape[-2])\n"
+WEIGHED = "\nreturn s.softmax(-1).to(v.dtype) @ v"
+ATTENTION = {
+    "plain": (Case(SCORES + WEIGHED, QKV), 1),
+    "causal": (
+        Case(
+            SCORES + "s = s.masked_fill(i[None] > i[:, None], -math.inf)" + WEIGHED,
+            heads(*["1, 2, n, 32"] * 3),
+            shapes=("n=300", "n=1", "n=37"),
+        ),
+        1,
+    ),
+    "window, capped": (
+        Case(
+            SCORES
+            + "d = i[:, None] - i\ns = (3 * (s / 3).tanh()).masked_fill((d < 0) | (d >= 290), -math.inf)"
+            + WEIGHED,
+            heads(*["1, 1, 500, 16"] * 3),
+        ),
+        1,
+    ),
+    "triangle of ones": (
+        Case(
+            SCORES + "s = s.masked_fill(torch.ones(150, 150).tril() == 0, -math.inf)" + WEIGHED, QKV
+        ),
+        1,
+    ),
+    "added mask": (
+        Case(SCORES + "s = s + torch.full((150, 150), -math.inf).triu(3)" + WEIGHED, QKV),
+        1,
+    ),
+    "bias": (
+        Case(
+            SCORES + "s = s + b - (i[:, None] - i).abs() * 0.1" + WEIGHED,
+            QKV | {"b": "randn(2, 1, 150)"},
+        ),
+        1,
+    ),
+    "library": (
+        Case(
+            "F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)",
+            heads("1, 4, 70, 16", "1, 2, 70, 16", "1, 2, 70, 40", dtype="bfloat16"),
+        ),
+        1,
+    ),
+    "einsum, heads inside": (
+        Case(
+            "p = (torch.einsum('bqhd,bkhd->bhqk', q, k) / 4).softmax(-1)\nreturn torch.einsum('bhqk,bkhd->bqhd', p, v).flatten(2)",
+            heads("2, 70, 3, 16", "2, 45, 3, 16", "2, 45, 3, 16", dtype="float32"),
+        ),
+        1,
+    ),
+    "divided late": (
+        Case(
+            "s = q @ k.mT\ne = (s - s.amax(-1, keepdim=True)).exp()\nreturn e @ v / e.sum(-1, keepdim=True)",
+            heads(*["2, 70, 16"] * 3, dtype="float32"),
+        ),
+        1,
+    ),
+    "no softmax": (Case("(q @ k.mT).sigmoid().tril() @ v", QKV), 1),
+    "grouped decoding": (
+        Case(
+            "k, v = k.repeat_interleave(3, 1), v.repeat_interleave(3, 1)\n" + SCORES + WEIGHED,
+            heads("1, 6, 1, 32", "1, 2, n, 32", "1, 2, n, 32"),
+            shapes=("n=1100", "n=20"),
+        ),
+        2,
+    ),
+    "decoding": (Case(SCORES + WEIGHED, heads("2, 2, 1, 16", "2, 2, 600, 16", "2, 2, 600, 16")), 2),
+}
