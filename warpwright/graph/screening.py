@@ -6,8 +6,11 @@ from warpwright.contract.errors import InputError, UnavailableError
 from warpwright.contract.readings import Evaluation, Sweep
 from warpwright.evaluator.protocol import EvaluateJob, SweepJob
 from warpwright.graph.context import RunContext
-from warpwright.tools.pinning import read_space
+from warpwright.tools.pinning import KernelSpace, read_space
 from warpwright.tools.space import distinct
+
+NO_KNOBS = '\nCONFIG = globals().get("CONFIG", {})\n'
+"""A draft need not have anything to tune, but a sweep sets its point in `CONFIG`."""
 
 
 def compile_error(run: RunContext, situation: Situation, draft: Draft) -> str | None:
@@ -17,9 +20,12 @@ def compile_error(run: RunContext, situation: Situation, draft: Draft) -> str | 
     contract = situation.setup.contract
     cell = contract.cells[0].label
     try:
-        points = {cell: _extremes(draft)}
+        space = read_space(draft.source)
         job = SweepJob(
-            contract=contract, source=draft.source, language=draft.language, points=points
+            contract=contract,
+            source=draft.source + (NO_KNOBS if space is None else ""),
+            language=draft.language,
+            points={cell: ({},) if space is None else _extremes(space)},
         )
         sweep = run.once(
             f"compiled:{job.content_hash()}", Sweep, lambda: run.executor.run(job, run.stop)
@@ -43,10 +49,7 @@ def at_hidden_sizes(run: RunContext, job: EvaluateJob, evaluation: Evaluation) -
     return evaluation if final.verdict.correct else final
 
 
-def _extremes(draft: Draft) -> tuple[Point, ...]:
+def _extremes(space: KernelSpace) -> tuple[Point, ...]:
     """The draft's own point and its smallest, as one that is too large is the tuner's to drop."""
-    space = read_space(draft.source)
-    if space is None:
-        return ({},)
     smallest = space.anchor | {knob: values[0] for knob, values in space.axes.items()}
     return tuple(distinct([space.anchor, smallest]))
