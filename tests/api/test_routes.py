@@ -129,6 +129,16 @@ def test_a_batch_that_cannot_be_read_is_refused_whole(open_client, body, detail)
     assert detail in response.json()["detail"]
 
 
+def test_a_tensor_over_the_limit_is_refused_in_the_answer_on_every_route(open_client, store):
+    client, large = open_client(max_tensor_bytes=10**6), {"task": TASK}
+    for route, body in (("runs", large), ("checks", large | {"candidate": kernel(1)})):
+        response = client.post(f"/v1/{route}", json=body)
+        assert response.status_code == 422 and "200,000,000 bytes" in response.json()["detail"]
+    rows = client.post("/v1/batches", json={"runs": [large, "ReLU on 8 x 8"]}).json()["rows"]
+    assert [row["status"] for row in rows] == ["failed", "queued"]
+    assert "200,000,000 bytes" in rows[0]["message"] and len(store.runs.page()) == 1
+
+
 def test_a_check_with_no_worker_is_refused_rather_than_left_to_hang(client):
     response = client.post("/v1/checks", json={"task": TASK, "candidate": kernel(1)})
     assert response.status_code == 503

@@ -1,7 +1,5 @@
 """`warpwright check`: judge one kernel file against a task."""
 
-import ast
-import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +8,6 @@ from typer import Argument, Exit, Option
 from warpwright.cli import options
 from warpwright.cli.output import console, emit, table
 from warpwright.contract.errors import InputError
-from warpwright.contract.syntax import parse_module
 
 if TYPE_CHECKING:
     from warpwright.contract.readings import Evaluation
@@ -47,15 +44,13 @@ def command(
 
     Exits with 0 if it is correct, and with 1 if it is refused or cannot be run here.
     """
-    from warpwright.agents.intake import freeze
     from warpwright.cli.request import task_request
     from warpwright.contract.contract import Constraints, parse_tolerance
-    from warpwright.contract.request import Understanding
     from warpwright.contract.shapes import parse_shapes
     from warpwright.contract.text import read_text
-    from warpwright.evaluator.backends import LANGUAGES, language_of
     from warpwright.evaluator.local import LocalExecutor
-    from warpwright.evaluator.protocol import EvaluateJob, MachineJob, Rival
+    from warpwright.evaluator.protocol import MachineJob, Rival
+    from warpwright.service.checking import check_job, with_kernel
     from warpwright.service.gpus import choose_gpus
 
     if not 0 < timeout <= _MAX_TIMEOUT:
@@ -63,8 +58,6 @@ def command(
     request, source = task_request(task), read_text(candidate, "candidate file")
     if request.reference is None:
         raise InputError(f"{task} holds no reference.", "Name a Python file that defines Model.")
-    language = language or language_of(source)
-    LANGUAGES.load(language)
     given = {
         "tolerance": parse_tolerance(tolerance),
         "constraints": libraries and Constraints(libraries=libraries),
@@ -72,26 +65,22 @@ def command(
         "backward": backward,
         "target": target,
         "language": language,
-        "start_from": source,
     }
     request = request.model_copy(update={name: value for name, value in given.items() if value})
+    request = with_kernel(request, source)
     if shapes:
         cells, ranges = parse_shapes(shapes)
         request = request.model_copy(update={"cells": cells, "ranges": ranges})
     with LocalExecutor(choose_gpus(gpus)[0]) as executor:
-        contract = freeze(request, Understanding(), executor.run(MachineJob())).contract
-        labels = [cell.label for cell in contract.cells]
-        job = EvaluateJob(
-            contract=contract,
-            source=source,
-            language=language,
-            depth="final" if final else "full",
-            rivals=dict.fromkeys(labels, Rival(incumbent="eager")),
-            fallback_cells=tuple(label for label in labels if label in _declared_fallbacks(source)),
-            allowed_ops=tuple(allow or ()),
-            timeout=timeout,
-        )
-        evaluation = executor.run(job)
+        job = check_job(request, executor.run(MachineJob()))
+        labels = (cell.label for cell in job.contract.cells)
+        chosen = {
+            "depth": "final" if final else "full",
+            "rivals": dict.fromkeys(labels, Rival(incumbent="eager")),
+            "allowed_ops": tuple(allow or ()),
+            "timeout": timeout,
+        }
+        evaluation = executor.run(job.model_copy(update=chosen))
     if json:
         emit(
             dict(evaluation.verdict)
@@ -100,18 +89,6 @@ def command(
     else:
         _show(evaluation)
     raise Exit(0 if evaluation.verdict.correct else 1)
-
-
-def _declared_fallbacks(source: str) -> list[str]:
-    """The cells at which a delivered file says that PyTorch runs. The verdict repeats them."""
-    with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError):
-        for statement in parse_module(source).body:
-            if (
-                isinstance(statement, ast.Assign)
-                and ast.unparse(statement.targets[0]) == "FALLBACKS"
-            ):
-                return list(ast.literal_eval(statement.value))
-    return []
 
 
 def _show(evaluation: "Evaluation") -> None:

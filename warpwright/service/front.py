@@ -49,9 +49,8 @@ class Front:
         return Checker(Members(self.store.database), self.queue, self.settings.max_tensor_bytes)
 
     def submit(self, request: RunRequest, key: str | None) -> Run:
-        request, run_id = self._with_server(request), _new_id("run", key)
+        request, run_id = self._admitted(request), _new_id("run", key)
         if not (key and self._exists(run_id)):
-            check_spelled(request, self.settings.max_tensor_bytes)
             self._make_room(1)
         run = runs.create(self.store, request, run_id=run_id)
         if key and self.store.ledgers.get(run_id).request != request:
@@ -60,7 +59,7 @@ class Front:
         return run
 
     def submit_batch(self, name: str, file: BatchFile, key: str | None) -> Batch:
-        file, batch_id = file.changed(self._with_server), _new_id("batch", key)
+        file, batch_id = file.changed(self._admitted), _new_id("batch", key)
         batch = Batches(self.store.database).find(batch_id)
         if batch is None:
             self._make_room(len(file.rows))
@@ -99,7 +98,7 @@ class Front:
         ledger = self.store.ledgers.get(run_id)
         if ledger.run.status == "failed" and ledger.setup is None:
             reworded = ledger.request.model_copy(update={"request": text})
-            run = runs.create(self.store, reworded, parent=run_id)
+            run = runs.create(self.store, self._admitted(reworded), parent=run_id)
             served.add([run.id])
             return Reply(run=run, effect=f"Run {run.id} starts again from these words.")
         receipt = send_message(self.store, run_id, text, confirm=confirm)
@@ -113,7 +112,8 @@ class Front:
             needs_confirmation=receipt.needs_confirmation,
         )
 
-    def _with_server(self, request: RunRequest) -> RunRequest:
+    def _admitted(self, request: RunRequest) -> RunRequest:
+        check_spelled(request, self.settings.max_tensor_bytes)
         return with_server(request, self.model, self.base_url)
 
     def _exists(self, run_id: str) -> bool:

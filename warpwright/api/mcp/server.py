@@ -9,16 +9,14 @@ from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import Field
 
 from warpwright import __version__
-from warpwright.agents.intake import freeze
 from warpwright.agents.models import external
 from warpwright.api.mcp.driver import Driver, RunView
-from warpwright.contract.contract import Contract, Objective, Reference
+from warpwright.contract.contract import Objective, Reference
 from warpwright.contract.errors import NotFoundError, WarpwrightError
 from warpwright.contract.readings import Evaluation, Profile
-from warpwright.contract.request import Budget, RunRequest, Understanding
+from warpwright.contract.request import Budget, RunRequest
 from warpwright.contract.shapes import parse_shapes
 from warpwright.evaluator.protocol import (
-    DescribeJob,
     EvaluateJob,
     Executor,
     MachineJob,
@@ -29,6 +27,7 @@ from warpwright.seeds_db.exchange import SeedRow
 from warpwright.seeds_db.library import Library
 from warpwright.seeds_db.records import Seed
 from warpwright.service import runs, steering
+from warpwright.service.checking import check_job, with_kernel
 from warpwright.store.store import Store
 
 Arguments = ParamSpec("Arguments")
@@ -91,6 +90,8 @@ class Tools:
         language: str | None = None,
         target: str | None = None,
         objective: Objective | None = None,
+        backward: bool = False,
+        start_from: Annotated[str, Field(description="A kernel of the user's, to beat.")] = "",
         budget: Budget | None = None,
         wait: Wait = WAIT_SECONDS,
     ) -> RunView:
@@ -108,6 +109,8 @@ class Tools:
             language=language,
             target=target,
             objective=objective,
+            backward=backward,
+            start_from=start_from if start_from.strip() else None,
             budget=budget or Budget(),
         )
         return self._driver.advance(runs.create(self._store, asked).id, wait)
@@ -139,18 +142,17 @@ class Tools:
         self, task: Task, kernel: Kernel, shapes: Shapes = (), language: str = "triton"
     ) -> Evaluation:
         """Judge a kernel against a task with every check, and time it if there is a GPU."""
-        contract = self._contract(task, shapes)
-        job = EvaluateJob(contract=contract, source=kernel, language=language, depth="final")
-        return self._executor.run(job)
+        return self._executor.run(self._job(task, kernel, shapes, language))
 
     def profile(
         self, task: Task, kernel: Kernel, shape: str = "default", language: str = "triton"
     ) -> Profile:
         """Name what limits a kernel on one shape, with the metrics behind that."""
-        contract = self._contract(task, (shape,))
-        cell = contract.cells[0].label
-        job = ProfileJob(contract=contract, source=kernel, language=language, cell=cell)
-        return self._executor.run(job)
+        job = self._job(task, kernel, (shape,), language)
+        cell = job.contract.cells[0].label
+        return self._executor.run(
+            ProfileJob(contract=job.contract, source=kernel, language=job.language, cell=cell)
+        )
 
     def search_seeds(self, words: str = "") -> list[SeedRow]:
         """Find stored winning kernels by name, operator, dtype or device."""
@@ -166,9 +168,13 @@ class Tools:
     def _id(self, run: str) -> str:
         return self._store.runs.find(run).id
 
-    def _contract(self, task: str, shapes: tuple[str, ...]) -> Contract:
+    def _job(self, task: str, kernel: str, shapes: Shapes, language: str) -> EvaluateJob:
+        """Left at Triton, the language is told by the file."""
         cells, ranges = parse_shapes(list(shapes))
-        asked = RunRequest(reference=Reference(source=task), cells=cells, ranges=ranges)
-        contract = freeze(asked, Understanding(), self._executor.run(MachineJob())).contract
-        self._executor.run(DescribeJob(contract=contract))
-        return contract
+        terms = RunRequest(
+            reference=Reference(source=task),
+            cells=cells,
+            ranges=ranges,
+            language=None if language == "triton" else language,
+        )
+        return check_job(with_kernel(terms, kernel), self._executor.run(MachineJob()))

@@ -17,7 +17,8 @@ class Check(Record):
     task: Source = Field(min_length=1, description="The source of a task file.")
     candidate: Source = Field(description="The source of a file that defines `ModelNew`.")
     shapes: Shapes = ()
-    language: Word = "triton"
+    language: Word | None = Field(default=None, description="By default, the file tells it.")
+    backward: bool = False
     target: Word | None = None
     tolerance: Tolerance | None = None
     libraries: Libraries | None = None
@@ -34,8 +35,8 @@ class Checked(Record):
 def check_kernel(body: Check, front: Service) -> Checked:
     """Answers once a worker has judged it. A wrong kernel is a 200 whose `correct` is false."""
     source = source_of("candidate", body.candidate)
-    terms = body.model_dump(exclude={"candidate", "language", "timeout"})
+    terms = body.model_dump(exclude={"candidate", "timeout"})
     request = Submission.model_validate(terms).to_request()
-    evaluation = reworded(front.checker.check(request, source, body.language, body.timeout))
+    evaluation = reworded(front.checker.check(request, source, body.timeout))
     verdict = evaluation.verdict
     return Checked(correct=verdict.correct, reason=verdict.reason, evaluation=evaluation)

@@ -40,10 +40,15 @@ class BatchFile(Record):
     """Columns that mean nothing to a run."""
 
     def changed(self, change: Callable[[RunRequest], RunRequest]) -> "BatchFile":
-        rows = (
-            r.model_copy(update={"request": r.request and change(r.request)}) for r in self.rows
-        )
-        return BatchFile(rows=tuple(rows), ignored=self.ignored)
+        """A request that `change` refuses with an `InputError` fails its own row."""
+
+        def changed_row(row: Row) -> Row:
+            try:
+                return row.model_copy(update={"request": row.request and change(row.request)})
+            except InputError as error:
+                return Row(name=row.name, line=row.line, problem=str(error))
+
+        return BatchFile(rows=tuple(map(changed_row, self.rows)), ignored=self.ignored)
 
 
 def make_rows(entries: Sequence[Entry], shared: Options, files: Files) -> BatchFile:

@@ -5,16 +5,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from warpwright.agents.intake import freeze
 from warpwright.contract.errors import CancelledError, UnavailableError
 from warpwright.contract.readings import Evaluation
-from warpwright.contract.request import RunRequest, Understanding
-from warpwright.evaluator.backends import LANGUAGES
-from warpwright.evaluator.protocol import DescribeJob, EvaluateJob, MachineJob
+from warpwright.contract.request import RunRequest
+from warpwright.evaluator.protocol import DescribeJob, MachineJob
+from warpwright.service.checking import check_job, with_kernel
 from warpwright.service.fleet.executor import QueuedExecutor, choose_device
 from warpwright.service.fleet.lease import every
 from warpwright.service.fleet.queue import JobQueue, device_of
 from warpwright.service.limits import QueueFullError
+from warpwright.service.tensor_limit import check_spelled
 from warpwright.store.fleet import Members
 
 CHECKS_AT_ONCE = 8
@@ -29,15 +29,13 @@ class Checker:
         self._max_tensor_bytes = max_tensor_bytes
         self._slots = threading.Semaphore(CHECKS_AT_ONCE)
 
-    def check(self, terms: RunRequest, source: str, language: str, timeout: float) -> Evaluation:
-        LANGUAGES.load(language)
+    def check(self, terms: RunRequest, source: str, timeout: float) -> Evaluation:
+        asked = with_kernel(terms, source)
+        check_spelled(asked, self._max_tensor_bytes)
         with self._executor(terms.target) as (executor, deserted):
-            contract = freeze(terms, Understanding(), executor.run(MachineJob(), deserted)).contract
-            executor.run(DescribeJob(contract=contract), deserted)
-            job = EvaluateJob(
-                contract=contract, source=source, language=language, depth="final", timeout=timeout
-            )
-            return executor.run(job, deserted)
+            job = check_job(asked, executor.run(MachineJob(), deserted))
+            executor.run(DescribeJob(contract=job.contract), deserted)
+            return executor.run(job.model_copy(update={"timeout": timeout}), deserted)
 
     @contextmanager
     def _executor(self, target: str | None) -> Iterator[tuple[QueuedExecutor, threading.Event]]:
