@@ -136,6 +136,11 @@ def test_text_that_is_not_unicode_is_still_stored(store, server):
     assert Run(store, server, "completions").ask() == "a ? b"
 
 
+def test_a_wait_in_milliseconds_is_the_one_that_counts(store, server):
+    server.script = [Fail(429, headers={"retry-after": "7200", "retry-after-ms": "50"}), Say()]
+    assert Run(store, server, "responses").ask() == "fine"
+
+
 def test_a_wait_of_hours_is_not_sat_out(store, server):
     server.script = [Fail(429, headers={"retry-after": formatdate(time.time() + 7200)})]
     with pytest.raises(ModelError, match="HTTP 429"):

@@ -62,9 +62,10 @@ def _message(body: object) -> str:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("retry-after", "")
+    """Both SDKs read the finer `retry-after-ms` first."""
+    milliseconds, value = headers.get("retry-after-ms", ""), headers.get("retry-after", "")
     try:
-        seconds = float(value)
+        seconds = float(milliseconds) / 1000 if milliseconds.isdecimal() else float(value)
     except ValueError:
         date = email.utils.parsedate_tz(value)
         if date is None:
