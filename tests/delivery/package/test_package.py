@@ -9,6 +9,7 @@ import warnings
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.delivery.ledgers import CELLS, MODEL, TASK, finished, load
 from warpwright.contract.errors import InputError
@@ -123,6 +124,26 @@ def test_outside_the_contract_it_is_the_reference_and_warns_once(package, argume
     with warnings.catch_warnings(action="error"):
         module(*arguments)
     assert not package.kernel.CALLS
+
+
+@pytest.mark.parametrize("with_gradients", [False, True])
+def test_only_a_traced_call_pays_for_the_dispatcher(package, with_gradients):
+    module, arguments = package.Module(8), inputs()
+    with torch.set_grad_enabled(with_gradients):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            module(*arguments)
+        assert "scaled_sum_kernel" in make_fx(module)(*arguments).code
+    assert not [event for event in profile.events() if "scaled_sum_kernel" in event.name]
+    assert package.kernel.CALLS == [64, 64]
+
+
+@torch.no_grad()
+def test_a_shape_that_was_admitted_admits_no_other_strides(package):
+    module = package.Module(8)
+    module(*inputs())
+    with pytest.warns(UserWarning, match="x has the strides"):
+        module(torch.randn(8, 64).T, torch.randn(64, 8))
+    assert package.kernel.CALLS == [64]
 
 
 def test_a_cpu_gets_the_reference(package, monkeypatch):

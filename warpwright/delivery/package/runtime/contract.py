@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
+
+MOST_REMEMBERED = 4096
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Contract:
     any_strides: bool = False
     gradients: tuple[str, ...] = ()
     """The operands whose gradients the kernel's own backward pass gives."""
+    _admitted: set[object] = field(default_factory=set, repr=False, compare=False)
 
     def gives_gradients(self, tensors: Sequence[torch.Tensor]) -> bool:
         pairs = zip(self.cases[0], tensors, strict=True)
@@ -32,14 +35,18 @@ class Contract:
 
     def objection(self, tensors: Sequence[torch.Tensor]) -> str | None:
         """Why the kernel may not run on these, or `None` if it may."""
-        device = tensors[0].device
-        if device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
-            return f"the tensors are on {device}"
-        if any(tensor.device != device for tensor in tensors):
+        if not tensors[0].is_cuda and os.environ.get("TRITON_INTERPRET") != "1":
+            return f"the tensors are on {tensors[0].device}"
+        layout = tuple([(t.shape, t.stride(), t.dtype, t.device) for t in tensors])
+        if layout in self._admitted:
+            return None
+        if any(tensor.device != tensors[0].device for tensor in tensors):
             return "the tensors are on several devices"
         first = None
         for case in self.cases:
             if (reason := self._objection(case, tensors)) is None:
+                if len(self._admitted) < MOST_REMEMBERED:
+                    self._admitted.add(layout)
                 return None
             first = first or reason
         return first

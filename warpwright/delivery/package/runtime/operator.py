@@ -2,6 +2,7 @@
 
 The operator itself decides between the two when it runs, so a compiled graph needs no guard on
 shapes. Its fake implementation is the reference, and so is its gradient: recomputed, not saved.
+The dispatcher costs more than a small kernel does, so a call that nothing traces goes around it.
 """
 
 import itertools
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from .contract import Contract
 from .nesting import flatten, unflatten
@@ -81,18 +83,25 @@ class Operator:
         if torch.is_autocast_enabled("cuda" if tensors[0].is_cuda else "cpu"):
             return self._instead("autocast is on", reference, arguments)
         needs_gradients = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
-        if not torch.compiler.is_compiling() and type(tensors[0]) is torch.Tensor:
+        is_traced = (
+            torch.compiler.is_compiling()
+            or type(tensors[0]) is not torch.Tensor
+            or is_in_torch_dispatch_mode()
+        )
+        if not is_traced:
             if objection := self.contract.objection(tensors):
                 return self._instead(objection, reference, arguments)
             if not needs_gradients or self.contract.gives_gradients(tensors):
-                # The dispatcher would cost more than a small kernel does.
                 return self._launch(module.kernel_setup, tensors, arguments, module.training)
         if needs_gradients and self._writes:
             return self._instead("gradients are needed of a change in place", reference, arguments)
         if needs_gradients and module.training and module.as_built.may_draw:
             # Recomputing the reference for its gradients would draw other numbers.
             return self._instead("it may draw random numbers in training", reference, arguments)
-        results = self.op(*operands)
+        if is_traced:
+            results = self.op(*operands)
+        else:
+            results = _Recomputed.apply(*tensors, (self, arguments, operands[self.count :]))
         return self.pack((results,) if isinstance(results, torch.Tensor) else results)
 
     def _instead(
@@ -116,7 +125,7 @@ class Operator:
     ) -> Any:
         kernel, first = self._built[setup][0], tensors[0]
         weights = tensors[self.count - len(self.weights) :]
-        if first.is_cuda and first.device.index != torch.cuda.current_device():
+        if first.is_cuda and first.get_device() != torch.cuda.current_device():
             with torch.cuda.device(first.device):
                 return kernel(weights, arguments, training, first)
         return kernel(weights, arguments, training, first)
@@ -170,6 +179,23 @@ class Operator:
             *(next(found) if is_needed else None for is_needed in needed),
             *[None] * len(ctx.others),
         )
+
+
+class _Recomputed(torch.autograd.Function):
+    """What the operator does with gradients on, for tensors that are known to fit."""
+
+    @staticmethod
+    def forward(ctx: Any, *given: Any) -> Any:
+        *tensors, (operator, arguments, others) = given
+        *_, setup, training = others
+        ctx.save_for_backward(*tensors)
+        ctx.operator, ctx.others = operator, others
+        results = operator.unpack(operator._launch(setup, tensors, arguments, training))
+        return _returned(_unshared(results, tensors))
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: torch.Tensor | None) -> tuple[Any, ...]:
+        return (*ctx.operator._backward(ctx, *upstream)[: ctx.operator.count], None)
 
 
 def _attribute(module: Any, path: str) -> Any:
