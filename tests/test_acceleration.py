@@ -94,6 +94,7 @@ def test_a_live_model_on_the_cpu_gets_kernels_and_is_not_called_checked():
         (Stack(), {"only": [Norm]}, "names of classes"),
         (Stack(), {"top": 0}, "1 or more"),
         (Stack(), {"target": "sm_1"}, "no target"),
+        (Stack(), {"saved": True}, "folder's path"),
         (Stack(), {"saved": "nowhere"}, "acceleration.json"),
         (Stack(), {"saved": "nowhere", "max_trials": 1}, "no search"),
     ],

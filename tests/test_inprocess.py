@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import warpwright
+from warpwright.arguments import run_request
 
 SCRIPT = """
 import warnings
@@ -46,8 +47,19 @@ def test_a_module_gets_a_kernel_that_drops_in(tmp_path):
         (lambda n: torch.ones(n), (4,), {}, "no tensor"),
         (torch.relu, torch.randn(4), {"max_trails": 3}, "max_trials"),
         (torch.relu, torch.randn(4), {"objective": "speed"}, "latency"),
+        (torch.add, torch.randn(4), {"request": torch.randn(4)}, "as one tuple"),
+        (torch.relu, torch.randn(4), {"request": "a" * 30_000}, "`request` cannot be"),
+        (lambda x: x + 1, torch.randn(4), {"ranges": {"x": (1, 4)}}, "Write it as in"),
+        (torch.relu, torch.randn(4), {"out": True}, "folder"),
+        (torch.relu, torch.randn(4), {"run": 3}, "earlier result"),
+        (torch.relu, torch.randn(4), {"tolerance": "loose"}, "Write a number"),
     ],
 )
 def test_a_call_that_cannot_work_says_why(subject, inputs, options, words):
     with pytest.raises(warpwright.WarpwrightError, match=words):
         warpwright.optimize(subject, inputs, **options)
+
+
+@pytest.mark.parametrize("tolerance", [0.01, "rtol=0.01", {"rtol": 0.01}])
+def test_a_tolerance_is_written_as_its_flag_is_or_as_fields(tolerance):
+    assert run_request("f", "", {"tolerance": tolerance}).tolerance.rtol == 0.01

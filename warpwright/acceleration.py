@@ -11,7 +11,7 @@ import torch
 from pydantic import ValidationError
 from torch import nn
 
-from warpwright import inprocess
+from warpwright.arguments import A_FOLDER, checked, example_call, run_request
 from warpwright.cli import accelerate_view as view
 from warpwright.cli import session
 from warpwright.cli.accelerate import DEFAULT_TOP
@@ -71,13 +71,14 @@ def accelerate(
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"{model!r:.80} cannot be accelerated.", "Pass a module's instance.")
-    example = inprocess.example_call(model, example_inputs)
+    example = example_call(model, example_inputs)
+    out = checked("out", out, Path | None, A_FOLDER)
     if saved is not None:
         if out is not None or only or options:
             cause = "With `saved` there is no search, so `out` and the options would do nothing."
             raise InputError(cause, "Leave them out.")
-        return _apply(model, example, Path(saved))
-    request = inprocess.run_request(type(model).__name__, "", options)
+        return _apply(model, example, checked("saved", saved, Path, A_FOLDER))
+    request = run_request(type(model).__name__, "", options)
     subject = Subject(model, example, request.backward)
     store = Store.open()
     folder = store.database.home / "results" / secrets.token_hex(6) if out is None else Path(out)

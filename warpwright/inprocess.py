@@ -1,7 +1,6 @@
 """The Python API: optimise a live module or function, and get one back that drops in."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -9,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import ValidationError
 from torch import nn
 
-from warpwright.agents.models.roster import default_model
 from warpwright.agents.vocabulary import read_options
+from warpwright.arguments import A_FOLDER, checked, example_call, run_request
 from warpwright.cli import session, views
 from warpwright.cli.output import console
 from warpwright.contract.contract import Constraints, Reference
@@ -26,7 +24,6 @@ from warpwright.evaluator.capture.export import ATTACHMENT, Captured, capture
 from warpwright.evaluator.capture.sizes import Ranges
 from warpwright.service import runs
 from warpwright.service.local import LocalGpus
-from warpwright.service.submission import Options, Submission, explain
 from warpwright.store.store import Store
 
 
@@ -75,7 +72,9 @@ def optimize(
     module, name = _as_module(module_or_function)
     example = example_call(module, example_inputs)
     asked = run_request(name, request, options)
-    if out is not None:
+    ranges = checked("ranges", ranges, Ranges | None, 'Write it as in {"x": {0: (1, 4096)}}.')
+    run = checked("run", run, str | None, "Pass an earlier result's `run`.")
+    if (out := checked("out", out, Path | None, A_FOLDER)) is not None:
         session.require_writable(Path(out))
     trains = asked.backward or read_options(request, {}).backward
     captured = capture(module, name, example, ranges or {}, backward=trains)
@@ -110,45 +109,6 @@ def _as_module(subject: Callable[..., Any]) -> tuple[nn.Module, str]:
             f"{subject!r:.80} cannot be optimised.", "Pass a function or a module's instance."
         )
     return _Function(subject), getattr(subject, "__name__", type(subject).__name__)
-
-
-def example_call(module: nn.Module, inputs: Any) -> Call:
-    kwargs = inputs if isinstance(inputs, Mapping) else {}
-    args = () if kwargs else inputs if isinstance(inputs, tuple | list) else (inputs,)
-    try:
-        signature = inspect.signature(module.forward)
-    except ValueError:  # Functions written in C, such as torch.softmax, do not tell theirs.
-        signature = inspect.signature(lambda *args, **kwargs: None)
-    try:
-        example = Call.of(signature, args, kwargs)
-    except TypeError as error:
-        cause = f"The example inputs do not fit the arguments {signature}: {error}."
-        raise InputError(cause, "Pass them as a tuple, or by name as a dict.") from error
-    for name, tensor in example.named_tensors().items():
-        if _is_constant(tensor):
-            warnings.warn(
-                f"Every value of the example {name} is the same, and kernels are checked on "
-                "values like the example's. Pass real data.",
-                stacklevel=3,
-            )
-    return example
-
-
-def _is_constant(tensor: torch.Tensor) -> bool:
-    if tensor.numel() < 2 or tensor.is_meta or not tensor.is_floating_point():
-        return False
-    return bool((tensor == tensor.flatten()[0]).all())
-
-
-def run_request(name: str, words: str, options: dict[str, Any]) -> RunRequest:
-    base_url = options.pop("base_url", None)
-    try:
-        chosen = Options.model_validate({"model": default_model()} | options)
-    except ValidationError as error:
-        known = ", ".join(sorted([*Options.model_fields, "base_url"]))
-        raise InputError(explain(error.errors()), f"The options are {known}.") from None
-    submission = Submission(name=name[:200], request=words or name, **dict(chosen))
-    return submission.to_request().model_copy(update={"request": words, "base_url": base_url})
 
 
 def _with_task(store: Store, asked: RunRequest, captured: Captured, example: Call) -> RunRequest:

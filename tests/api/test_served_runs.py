@@ -48,6 +48,7 @@ def test_cancel_stops_the_job_on_the_worker_and_resume_goes_on(service):
     service.release()
     service.http.post(f"/v1/runs/{run_id}/resume").raise_for_status()
     assert service.reached(run_id)["status"] == "done"
+    assert "was cancelled" not in service.log
 
 
 def test_a_request_that_was_not_understood_can_be_worded_again(service):

@@ -21,7 +21,7 @@ def cli(store, monkeypatch, capsys):
     def call(*arguments, stdin=""):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
         with pytest.raises(SystemExit) as stopped:
-            main([*map(str, arguments), "--json"])
+            main([*map(str, arguments), *["--json"] * ("--json" not in arguments)])
         return stopped.value.code, json.loads(capsys.readouterr().out)
 
     return call
@@ -104,7 +104,7 @@ def test_seeds_move_to_another_home_as_reports(bench, cli, monkeypatch, tmp_path
     assert cli("seeds", "import", tmp_path / "bad.json")[0] == 2
     assert cli("seeds", "import", tmp_path / "seeds.json")[1] == {"imported": count}
     assert cli("seeds", "import", tmp_path / "seeds.json")[1] == {"imported": 0}
-    assert cli("seeds", "list")[1]["seeds"] == [seed | {"confidence": "reported"}]
+    assert cli("seeds", "--json", "list")[1]["seeds"] == [seed | {"confidence": "reported"}]
 
     bench.store = Store.open(Settings())
     first = bench.run(model="none").candidates[0]

@@ -110,6 +110,8 @@ def test_a_full_disk_is_named_and_loses_nothing(cli, gpu, monkeypatch):
         (("--task", "absent.py"), "does not exist"),
         (("--task", "task.py", "--shape", "rows"), "NAME=N"),
         (("--task", "task.py", "--max-trials", "0"), "--max-trials cannot be 0"),
+        (("--task", "task.py", "--max-trials", "many"), "--max-trials"),
+        (("--task", "task.py", "--max-trails", "2"), "--max-trails"),
         (("--task", "task.py", "--max-seconds", "nan"), "--max-seconds"),
         (("--task", "task.py", "--tolerance", "loose"), "tolerance"),
         (("--task", "task.py", "--target", "sm_1"), "sm_90"),

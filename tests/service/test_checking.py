@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.graph.scripted import SMALL, TASK, kernel
+from warpwright.contract.errors import InputError
 from warpwright.contract.readings import Machine
 from warpwright.service.checking import check_job, with_kernel
 from warpwright.service.submission import Submission
@@ -25,6 +26,12 @@ def job_for(source, **terms):
 def test_the_file_tells_its_language_and_so_its_target(path, language, target):
     job = job_for((EXAMPLES / path).read_text())
     assert (job.language, job.contract.target) == (language, target)
+
+
+def test_bare_cuda_is_told_where_to_go_and_broken_python_is_left_to_the_judge():
+    with pytest.raises(InputError, match="--start-from"):
+        job_for((EXAMPLES / "cuda/column_norms.cu").read_text())
+    assert job_for("def (").source == "def ("
 
 
 def test_a_delivered_file_may_fall_back_only_where_it_says_so():

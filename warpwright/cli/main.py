@@ -52,6 +52,13 @@ def main(arguments: list[str] | None = None) -> None:
         if "--json" in arguments:
             emit({"error": error.cause, "mend": error.mend})
         sys.exit(error.exit_code)
+    except SystemExit as leaving:
+        # Typer shows a flag's fault itself, and exits while it handles that error.
+        if "--json" in arguments and (
+            words := getattr(leaving.__context__, "format_message", None)
+        ):
+            emit({"error": words(), "mend": "--help lists the options."})
+        raise
 
 
 def build_app() -> typer.Typer:

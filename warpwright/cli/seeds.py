@@ -21,6 +21,8 @@ def seeds(context: typer.Context, json: options.Json = False) -> None:
     """List, search, import and export stored winners."""
     if context.invoked_subcommand is None:
         search([], json)
+    elif json:
+        context.default_map = {context.invoked_subcommand: {"json": True}}
 
 
 @app.command("list")

@@ -24,7 +24,8 @@ def parse(source: str) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return parse_module(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise InputError(f"The kernel file is not valid Python: {error}.") from error
+        fault = str(error).replace("<unknown>, ", "")
+        raise InputError(f"The kernel file is not valid Python: {fault}.") from error
 
 
 def read_space(source: str) -> KernelSpace | None:

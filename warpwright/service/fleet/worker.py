@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import cast
 
 from dbos import DBOS, DBOSPortableJSONSerializer
+from dbos import error as dbos_errors
 from pydantic import TypeAdapter
 
 from warpwright.contract.errors import CancelledError, WarpwrightError
@@ -76,6 +77,7 @@ class Worker:
         def job(text: str) -> str:
             return self._do(str(DBOS.workflow_id), text).model_dump_json()
 
+        logging.getLogger("dbos").addFilter(_is_a_fault)
         DBOS.listen_queues([device])
         DBOS.launch()
         DBOS.register_queue(device, worker_concurrency=SLOTS, polling_interval_sec=POLL_SECONDS)
@@ -109,6 +111,12 @@ class Worker:
         for worker in lost:
             log.warning("Worker %s is lost; its jobs go back on the queue", worker)
             DBOS.recover_workflows([worker])
+
+
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    """DBOS logs a traceback for each job that is cancelled under way."""
+    error = record.exc_info and record.exc_info[1]
+    return not isinstance(error, dbos_errors.DBOSAwaitedWorkflowCancelledError)
 
 
 def _holders() -> dict[str, str]:

@@ -33,7 +33,7 @@ def read_start(request: RunRequest) -> Start:
         if request.launch is not None:
             raise InputError("A launch file was given without a kernel.", "Add --start-from.")
         return Start()
-    if _is_bare_cuda(source):
+    if is_bare_cuda(source):
         return _from_cuda(source, request)
     if request.launch is not None:
         raise InputError("A launch file goes only with a bare CUDA kernel.", "Leave it out.")
@@ -44,7 +44,8 @@ def read_start(request: RunRequest) -> Start:
     return Start(drafts=(original, child) if child else (original,), notes=tuple(notes))
 
 
-def _is_bare_cuda(source: str) -> bool:
+def is_bare_cuda(source: str) -> bool:
+    """Raises `InputError` for a file that is neither CUDA nor Python."""
     try:
         parse(source)
     except InputError:

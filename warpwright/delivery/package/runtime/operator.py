@@ -101,7 +101,8 @@ class Operator:
         if is_traced:
             results = self.op(*operands)
         else:
-            results = _Recomputed.apply(*tensors, (self, arguments, operands[self.count :]))
+            rest = self, arguments, operands[self.count :]
+            results = _Recomputed.apply(*tensors, rest)  # type: ignore[no-untyped-call]
         return self.pack((results,) if isinstance(results, torch.Tensor) else results)
 
     def _instead(
