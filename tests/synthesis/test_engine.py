@@ -3,6 +3,7 @@ import torch
 
 from tests.synthesis import harness
 from tests.synthesis.cases import ALL
+from tests.synthesis.cases.attention import MASKS
 from tests.synthesis.cases.inputs import X
 from tests.synthesis.harness import Case
 from warpwright.contract.contract import Constraints, Tolerance
@@ -44,6 +45,19 @@ def test_plain_attention_also_meets_the_librarys_own():
     assert library not in directions("attention: causal", constraints=Constraints(libraries="none"))
 
 
+@pytest.mark.parametrize("name", MASKS)
+def test_masked_tiles_are_skipped(name):
+    contract = ALL[f"attention: masked by {name}"][0].contract()
+    assert "last = tl.cdiv(300," not in harness.drafts(contract)["streamed-attention"].source
+
+
+@pytest.mark.parametrize("name", ["entropy", "divergence", "soft labels", "smoothed labels"])
+def test_sums_weighted_by_a_softmax_share_its_pass(name):
+    first, draft = next(iter(harness.drafts(ALL[f"long row: {name}"][0].contract()).items()))
+    assert first == "weighted-statistics"
+    assert "Pass 2" not in draft.source
+
+
 @pytest.mark.parametrize("name", ["the filters", "transposed filters"])
 def test_a_pooled_convolution_is_never_computed_in_full(name):
     contract = ALL[f"product: pooling moved into {name}"][0].contract()
@@ -70,11 +84,23 @@ def test_an_unknown_operator_costs_one_boundary(interpret):
     assert outcome.launches[outcome.first] == 2
 
 
-def test_a_loop_that_is_not_linear_is_still_right(interpret):
+def test_a_complex_input_is_only_viewed_by_the_library(interpret):
+    inputs = {"x": "randn(n, 20, 2)", "turn": "randn(9, 20, dtype=torch.complex64)"}
+    outcome = interpret(Case("torch.view_as_real(torch.view_as_complex(x) * turn[:n])", inputs))
+    assert outcome.library[outcome.first] == ("view_as_real",)
+    assert outcome.launches[outcome.first] == 1
+
+
+def test_a_large_k_leaves_the_library_two_short_searches(interpret):
+    outcome = interpret(Case("tuple(x.topk(40))", {"x": "randn(2, 9600)"}))
+    assert outcome.sources[outcome.first].count("aten.topk") == 2
+
+
+def test_a_loop_that_mixes_its_state_is_still_right(interpret):
     body = """
         h, states = x[0], []
         for t in range(5):
-            h = (h * x[t]).tanh()
+            h = (h.flip(0) * x[t]).tanh()
             states.append(h)
         return torch.stack(states)
     """

@@ -9,6 +9,8 @@ from warpwright.analysis.opgraph import Argument, Code, Node, OpGraph, Ref, Sym
 from warpwright.analysis.sizes import poly
 
 SAMPLES = 1 << 16
+MASKED = -1e9
+"""A score this low is as good as minus infinity, and is often written for it."""
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -38,12 +40,12 @@ _DATA = 0.5
 
 
 def live_share(graph: OpGraph, name: str, sizes: Mapping[str, int]) -> float:
-    """The share of a value's elements that are not minus infinity whatever the inputs are."""
+    """The share of a value's elements that are not masked whatever the inputs are."""
     sampler = _Sampler(graph, sizes)
     rng = np.random.default_rng(0)
     places = [rng.integers(max(extent, 1), size=SAMPLES) for extent in sampler.shape(name)]
     with np.errstate(all="ignore"):
-        return float(np.mean(~np.isneginf(np.asarray(sampler.at(name, places), dtype=float))))
+        return float(np.mean(~(np.asarray(sampler.at(name, places), dtype=float) <= MASKED)))
 
 
 class _Sampler:

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
-from warpwright.analysis.sizes import Poly, Var
+from warpwright.analysis.sizes import ZERO, Poly, Var
+from warpwright.synthesis.fusion import by_dependence
 from warpwright.synthesis.ir import ops
+from warpwright.synthesis.ir.axes import fills
 from warpwright.synthesis.ir.expr import (
     Buffer,
     Column,
@@ -17,20 +19,23 @@ from warpwright.synthesis.ir.expr import (
     bound_axes,
     const,
     find,
+    load,
 )
-from warpwright.synthesis.ir.program import Program, Stage, definitions
+from warpwright.synthesis.ir.program import Program, Stage, Store, definitions, running
 from warpwright.synthesis.ir.rewrite import Rewriter
-from warpwright.synthesis.shapes import attention_axes
+from warpwright.synthesis.ir.softmaxes import Term, taken_apart, terms_of
+from warpwright.synthesis.shapes import attention_axes, softmax_statistics
 
 
 def with_attention(program: Program) -> Program:
     """Each such pair as one stage, wherever nothing else needs the scores."""
     for number, stage in enumerate(program.steps):
-        if isinstance(stage, Stage) and (found := as_attention(stage, program)):
-            mixed, scores = found
-            steps = [*program.steps[:number], mixed, *program.steps[number + 1 :]]
+        if isinstance(stage, Stage) and (found := _as_stages(stage, program)):
+            (*earlier, mixed), expander = found
+            steps = [*program.steps[:number], *earlier, mixed, *program.steps[number + 1 :]]
             tried = _with_late_division(replace(program, steps=tuple(steps)), mixed).pruned()
-            if not any(step.writes & scores for step in tried.steps):
+            tried = _with_statistics(tried, mixed, expander)
+            if not any(step.writes & expander.products for step in tried.steps):
                 return with_attention(tried)
     return program
 
@@ -41,7 +46,13 @@ def products_in_attention(program: Program) -> frozenset[str]:
     return frozenset([*(mix.source for mix in mixes), *(dot.source for dot in find(Dot, mixes))])
 
 
-def as_attention(stage: Stage, program: Program) -> tuple[Stage, set[Buffer]] | None:
+def as_attention(stage: Stage, program: Program) -> Stage | None:
+    found = _as_stages(stage, program)
+    return found[0][0] if found and len(found[0]) == 1 else None
+
+
+def _as_stages(stage: Stage, program: Program) -> "tuple[list[Stage], _Expander] | None":
+    """Weights that are a sum or difference of two softmaxes take two."""
     dots, keys = find(Dot, stage.values), bound_axes(stage.values)
     if len(dots) != 1 or dots[0].compensated or len(keys) != 1 or find(Mix, stage.values):
         return None
@@ -50,11 +61,18 @@ def as_attention(stage: Stage, program: Program) -> tuple[Stage, set[Buffer]] | 
     expander = _Expander(program, key.extent)
     try:
         value = _mixed(expander(weights), values, dot)
-        mixed = stage.rewritten(Rewriter(parts={dot: value}))
-        attention_axes(mixed)
+        stages = []
+        if len(find(Mix, [value])) > 1:
+            first, row = value.args[0], running(stage.row)
+            buffer = Buffer(f"first_{stage.stores[0].buffer.name}", (stage.rows,), "float32")
+            stages.append(replace(stage, stores=(Store(buffer, row, first),)))
+            value = Rewriter(parts={first: load(buffer, row)})(value)
+        stages.append(stage.rewritten(Rewriter(parts={dot: value})))
+        for mixed in stages:
+            attention_axes(mixed)
     except Unsupported:
         return None
-    return mixed, expander.products
+    return stages, expander
 
 
 class _Expander:
@@ -62,11 +80,13 @@ class _Expander:
 
     def __init__(self, program: Program, keys: Poly) -> None:
         self._stages, self._keys = definitions(program), keys
-        self._rewriter = Rewriter(swap=self._definition)
+        self._rewriter, self._apart = Rewriter(swap=self._definition), taken_apart(keys)
         self.products: set[Buffer] = set()
+        self.rows: set[Poly] = set()
+        """Where the reductions were read."""
 
     def __call__(self, value: Expr) -> Expr:
-        return self._rewriter(value)
+        return self._apart(self._rewriter(value))
 
     def _definition(self, node: Expr) -> Expr | None:
         if not isinstance(node, Load) or node.margins or node.buffer not in self._stages:
@@ -77,10 +97,29 @@ class _Expander:
         if stage.multiplies and by_key and not find(Mix, [value]):
             self.products.add(node.buffer)
             return value
-        if stage.columns == self._keys and not by_key and isinstance(value, Reduce):
-            expanded = self(value)
-            return expanded if find(Dot, [expanded]) else None
+        if by_key or not isinstance(value, Reduce):
+            return None
+        expanded = (
+            self._rewriter(value) if stage.columns == self._keys else self._sunk(value, stage)
+        )
+        if expanded is None or not find(Dot, [expanded]):
+            return None
+        self.rows.add(node.offset)
+        return expanded
+
+    def _sunk(self, value: Reduce, stage: Stage) -> Expr | None:
+        """A reduction over the scores and one more number, a sink, at either end of them."""
+        if stage.columns != self._keys + 1 or value.kind not in ops.COMBINE:
+            return None
+        key = Column("col", self._keys).poly
+        for scores, sink in ((key, self._keys), (key + 1, ZERO)):
+            many, one = (Rewriter({stage.column: at})(value.args[0]) for at in (scores, sink))
+            if not any(self._is_product(x.buffer) for x in find(Load, [one])):
+                return self._rewriter(ops.fold(value.kind, [replace(value, args=(many,)), one]))
         return None
+
+    def _is_product(self, buffer: Buffer) -> bool:
+        return buffer in self._stages and self._stages[buffer].multiplies
 
 
 def _mixed(weights: Expr, values: Expr, dot: Dot) -> Expr:
@@ -99,25 +138,50 @@ def _mixed(weights: Expr, values: Expr, dot: Dot) -> Expr:
         for softmax, gate in (factors, factors[::-1]):
             if find(Reduce, [softmax]) and not find(Reduce, [gate]):
                 return _gated(_mixed(softmax, values, dot), gate)
+    for name in ("add", "sub"):
+        if (parts := ops.operands(weights, name)) and all(find(Reduce, [x]) for x in parts):
+            return ops.op(name, *(_mixed(part, values, dot) for part in parts))
     if not find(Reduce, [weights]):
         return Mix("float32", (weights, values), dot.operands, dot.source)
-    shifted = [ops.operands(power, "sub") for power in ops.operands(weights, "exp")]
-    if shifted and shifted[0]:
-        score, peak = shifted[0]
-        if peak == Reduce("float32", (score,), "max") and not find(Reduce, [score]):
-            return Mix("float32", (const(1), values, score), dot.operands, dot.source)
-    raise Unsupported("the weights are no softmax")
+    (term, factor), *others = (terms_of(weights) or {Term(): weights}).items()
+    if others or not term.weight or term.centre:
+        raise Unsupported("the weights are no softmax")
+    return ops.mul(
+        Mix("float32", (term.gate, values, term.weight), dot.operands, dot.source), factor
+    )
 
 
 def _gated(value: Expr, gate: Expr) -> Expr:
-    (mix,) = find(Mix, [value])
-    return Rewriter(parts={mix: replace(mix, args=(ops.mul(mix.args[0], gate), *mix.args[1:]))})(
-        value
-    )
+    mixes = find(Mix, [value])
+    parts: dict[Expr, Expr] = {
+        mix: replace(mix, args=(ops.mul(mix.args[0], gate), *mix.args[1:])) for mix in mixes
+    }
+    return Rewriter(parts=parts)(value)
 
 
 def _by_key(value: Expr) -> bool:
     return any(isinstance(axis, Column | Depth) for axis in value.variables)
+
+
+def _with_statistics(program: Program, mixed: Stage, expander: _Expander) -> Program:
+    """Attention stores the scores' maxima and sums where others read them too."""
+    if mixed not in program.steps or len(expander.rows) != 1:
+        return program
+    (row,), wanted = expander.rows, softmax_statistics(find(Mix, mixed.values)[0])
+    stores = {
+        stage: Store(buffer, row, value)
+        for buffer, stage in definitions(program).items()
+        if not stage.is_pointwise and (value := expander(load(buffer, row))) in wanted
+    }
+    if not stores or not all(map(fills, stores.values())):
+        return program
+    joined = replace(mixed, stores=(*mixed.stores, *stores.values()))
+    steps = [step for step in program.steps if not (isinstance(step, Stage) and step in stores)]
+    at = steps.index(mixed)
+    free, bound = by_dependence(joined, steps[:at])
+    if any(step.writes & joined.reads for step in bound):
+        return program
+    return replace(program, steps=(*free, joined, *bound, *steps[at + 1 :])).pruned()
 
 
 def _with_late_division(program: Program, mixed: Stage) -> Program:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from warpwright.analysis.sizes import Poly, Var, nonnegative, product
+from warpwright.analysis.sizes import exact_quotient, nonnegative, product
 from warpwright.synthesis.fusion import fuse
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import (
@@ -11,7 +11,6 @@ from warpwright.synthesis.ir.expr import (
     Expr,
     Lane,
     Load,
-    Lookup,
     Mix,
     Reduce,
     Unsupported,
@@ -20,6 +19,7 @@ from warpwright.synthesis.ir.expr import (
 )
 from warpwright.synthesis.ir.program import Program, Stage, definitions
 from warpwright.synthesis.ir.rewrite import Rewriter
+from warpwright.synthesis.ir.softmaxes import in_one_pass
 from warpwright.synthesis.lowering.products import PARTIAL
 from warpwright.synthesis.shapes import attention_axes, product_axes
 
@@ -75,7 +75,7 @@ def _with_epilogues(program: Program, early: bool = False) -> Program:
 
 
 def _absorbed(source: Stage, reader: Stage) -> Stage | None:
-    reader = _without_gathers(reader, source)
+    reader = reader if reader.is_pointwise else _without_gathers(in_one_pass(reader), source)
     loads = [load for load in reader.loads if load.buffer in source.writes]
     operands = find(
         Load, [arg for kind in (Dot, Mix) for n in find(kind, reader.values) for arg in n.args]
@@ -93,6 +93,7 @@ def _absorbed(source: Stage, reader: Stage) -> Stage | None:
     except Unsupported:
         return None
     shares_operands = axes_of is attention_axes or nonnegative(before - after)
+    shares_operands |= not reader.is_pointwise and "convolution" not in source.origins
     return (
         joined if shares_operands and len(find(Dot, joined.values)) <= MOST_ACCUMULATORS else None
     )
@@ -100,9 +101,8 @@ def _absorbed(source: Stage, reader: Stage) -> Stage | None:
 
 def _without_gathers(reader: Stage, source: Stage) -> Stage:
     """One element picked from each row of the product is picked up as its tile goes by."""
-    if reader.is_pointwise:
-        return reader
-    column: Var = reader.column
+    column = reader.column
+    streamed = [x for x in reader.loads if x.buffer in source.writes and column in x.variables]
 
     def picked(node: Expr) -> Expr | None:
         if (
@@ -111,15 +111,15 @@ def _without_gathers(reader: Stage, source: Stage) -> Stage:
             or column in node.variables
         ):
             return None
-        labels = [
-            a for a in node.offset.atoms() if isinstance(a, Lookup) and a.extent == column.extent
-        ]
-        if len(labels) != 1:
-            return None
-        offset: Poly = node.offset.substitute(
-            lambda atom: column.poly if atom == labels[0] else None
-        )
-        hit = ops.op("eq", position(column.poly, "int32"), position(labels[0].poly, "int32"))
-        return Reduce(node.dtype, (ops.where(hit, replace(node, offset=offset), 0),), "sum")
+        for whole in streamed:
+            label = exact_quotient(
+                node.offset - whole.offset + whole.offset.stride(column) * column.poly,
+                whole.offset.stride(column),
+            )
+            if label is not None and nonnegative(label) and nonnegative(column.extent - 1 - label):
+                hit = ops.op("eq", position(column.poly, "int32"), position(label, "int32"))
+                at_label = Rewriter({column: label})(whole) == node
+                return Reduce(node.dtype, (ops.where(hit, whole, 0),), "sum") if at_label else None
+        return None
 
     return reader.rewritten(Rewriter(swap=picked))

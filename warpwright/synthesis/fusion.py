@@ -51,7 +51,7 @@ def _with_one_join(
                 continue
             if (first, second) in refused or not second.reads & (first.writes | first.reads):
                 continue
-            free, bound = _by_dependence(first, steps[early + 1 : late])
+            free, bound = by_dependence(first, steps[early + 1 : late])
             if any(step.writes & second.reads for step in bound):
                 continue
             if stage := join(first, second):
@@ -59,7 +59,7 @@ def _with_one_join(
             refused.add((first, second))
 
 
-def _by_dependence(source: Step, steps: list[Step]) -> tuple[list[Step], list[Step]]:
+def by_dependence(source: Step, steps: list[Step]) -> tuple[list[Step], list[Step]]:
     """The steps that do not depend on `source`, and those that do."""
     free: list[Step] = []
     bound: list[Step] = []

@@ -13,13 +13,14 @@ from warpwright.synthesis.ir.expr import (
     Depth,
     Dot,
     Expr,
+    Holds,
     Load,
     Mix,
     Unsupported,
     const,
     find,
 )
-from warpwright.synthesis.ir.masks import factored, to_live, where_all_hold
+from warpwright.synthesis.ir.masks import factored, given, margins_of, to_live, with_true_masks
 from warpwright.synthesis.ir.program import Call, Program, Stage, Step, Value, View, strides_of
 from warpwright.synthesis.ir.rewrite import Rewriter
 from warpwright.synthesis.shapes import softmax_statistics
@@ -44,9 +45,11 @@ def _call(stage: Stage, sizes: Mapping[str, int]) -> Call:
     (mix,), (store, *others) = find(Mix, nest.values), nest.stores
     if others or not _is_plain_softmax(mix, store.value):
         raise Unsupported("the attention has an epilogue")
-    core, scale = factored(mix.args[2])
-    margins = list(dict.fromkeys(to_live(core, -math.inf)))
-    dot, keys, depth = where_all_hold(margins)(core), nest.of_kind(Column), nest.of_kind(Depth)
+    keys, depth = nest.of_kind(Column), nest.of_kind(Depth)
+    core, scale = factored(with_true_masks(mix.args[2], keys[0]))
+    facts = [fact for fact in to_live(core, -math.inf) if isinstance(fact[0], Holds)]
+    margins = margins_of(facts)
+    dot = given(facts)(core)
     if not isinstance(dot, Dot) or len(keys) != 1 or store.buffer.dtype not in HALF:
         raise Unsupported("the scores are not a plain product in half precision")
     q, k = sorted(dot.args, key=lambda operand: keys[0] in operand.variables)

@@ -18,6 +18,7 @@ from warpwright.synthesis.emit.tiling import power_of_two
 from warpwright.synthesis.ir.axes import Nest
 from warpwright.synthesis.ir.expr import Buffer, ColumnSum, Mix, Walk, find
 from warpwright.synthesis.ir.program import Stage
+from warpwright.synthesis.ir.softmaxes import in_one_pass
 
 COMFORTABLE_ROW = 8192
 """A longer row leaves few programs on a multiprocessor when it is held in registers."""
@@ -63,6 +64,12 @@ LOOPED = Schedule(
     "Dependent reductions share a pass, and small tiles leave room for many programs.",
     within_block.looped,
     rereads=True,
+)
+ONE_PASS = Schedule(
+    "weighted-statistics",
+    "Take each row's softmax and the sums that it weighs in one pass",
+    "Those sums are rescaled as the maximum rises, so the row is not read again for them.",
+    lambda name, stage, setting: within_block.looped(name, in_one_pass(stage), setting),
 )
 SPLIT = Schedule(
     "split-rows",
@@ -154,9 +161,12 @@ def _for_rows(stage: Stage, setting: Setting) -> list[Schedule]:
     rereads = rows.reads_of_each_row > 1
     cooperates = held > COMFORTABLE_ROW and across_blocks.can_cooperate(rows)
     segmented = fits and (padded or len(rows.passes) > 3) and length <= COMFORTABLE_ROW
+    shorter = Rows.of(Nest.of(in_one_pass(stage)).refined(), setting)
+    saves_a_pass = shorter.reads_of_each_row == 1 < rows.reads_of_each_row
     ranked = [
         (SEGMENTED, segmented and within_block.has_segments(nest)),
         (RESIDENT, snug),
+        (ONE_PASS, saves_a_pass and not snug and not starves(sizes)),
         (COOPERATIVE, cooperates),
         (SPLIT, starves(sizes)),
         (RESIDENT, fits and rereads),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from warpwright.analysis.sizes import ONE, Floor, Poly, Var, product
 from warpwright.synthesis.division import with_cheap_division
-from warpwright.synthesis.emit.statistics import passes, statistics
+from warpwright.synthesis.emit.pairing import passes, statistics
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.axes import MOST_PIECES, Nest
 from warpwright.synthesis.ir.expr import (
@@ -21,10 +21,13 @@ from warpwright.synthesis.ir.expr import (
     find,
     variables_of,
 )
+from warpwright.synthesis.ir.masks import with_true_masks
 from warpwright.synthesis.ir.program import Stage
 from warpwright.synthesis.ir.rewrite import Rewriter
 
 SMALLEST_TILE = 16
+SHORTEST_GROUP = 64
+"""Where a product's columns are reduced in groups this long, each group is a matrix of a batch."""
 WIDEST_HEAD = 256
 MOST_IN_PATCH = 3
 
@@ -80,6 +83,8 @@ def product_axes(stage: Stage, patches: bool = False) -> ProductAxes:
         raise Unsupported("the products differ in shape")
     reached = {axis for dot in find(Dot, nest.values) for axis in dot.variables}
     columns = tuple(nest.of_kind(Column))
+    if columns and product(axis.extent for axis in columns).constant not in range(SHORTEST_GROUP):
+        left_and_right = tuple(columns if {*columns} <= {*s} else s for s in left_and_right)
     if not reached >= {*nest.of_kind(Var)} or (columns and columns not in left_and_right):
         raise Unsupported("a product would be computed more than once")
     patch = next((s[-MOST_IN_PATCH:] for s in left_and_right if patches and _is_box(nest, s)), ())
@@ -162,6 +167,8 @@ def attention_axes(stage: Stage, sizes: Mapping[str, int] | None = None) -> Atte
         raise Unsupported("a reduction is not the softmax's own")
     nest, key = (nest := nest.refined()).merged(nest.of_kind(Column))
     nest, depth = nest.merged(nest.of_kind(Depth))
+    masked = {x: with_true_masks(x, key) for x in find(Mix, nest.values)[0].args[2:]}
+    nest = Nest(nest.axes, tuple(s.rewritten(Rewriter(parts=masked)) for s in nest.stores))
     gate, value, *score = find(Mix, nest.values)[0].args
     weights = gate.variables.union(*(s.variables for s in score))
     dots = find(Dot, [gate, *score])

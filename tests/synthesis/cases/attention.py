@@ -3,7 +3,61 @@ from tests.synthesis.harness import Case
 
 SCORES = "s = (q @ k.transpose(-1, -2)).float() * 0.2\ni = arange(q.shape[-2])\n"
 WEIGHED = "\nreturn s.softmax(-1).to(v.dtype) @ v"
+LONG = heads(*["2, 1, 300, 16"] * 3)
+MASKS = {
+    "a huge number": "s.masked_fill(i > i[:, None], -1e9)",
+    "the lowest number, added": "s + torch.full((300, 300), torch.finfo(s.dtype).min).triu(1)",
+    "blocks": "s.masked_fill(i[:, None] // 70 != i // 70, -math.inf)",
+    "causal blocks": "s.masked_fill(i[:, None] // 60 < i // 60, -math.inf)",
+    "a distance": "s.masked_fill((i[:, None] - i).abs() > 90, -math.inf)",
+    "a prefix": "s.where((i[:, None] >= i) | (i < 140), -math.inf)",
+    "first keys and a window": "s.where((i[:, None] >= i) & ((i < 3) | (i[:, None] - i < 70)), -math.inf)",
+    "lengths": "s.masked_fill(i >= sizes.view(2, 1, 1, 1), -math.inf)",
+    "a window behind lengths": "s.where((i < sizes.view(2, 1, 1, 1)) & (sizes.view(2, 1, 1, 1) - i < 150), -math.inf)",
+}
+"""Each lets a tile of queries skip some tiles of keys."""
+
+
+def masked(source):
+    return Case(f"{SCORES}s = {source}{WEIGHED}", LONG | {"sizes": "torch.tensor([7, 330])"})
+
+
+SINK = QKV | {"sink": "randn(2, 1, 1) + 3"}
 ATTENTION = {
+    **{f"masked by {name}": (masked(source), 1) for name, source in MASKS.items()},
+    "a huge number over whole rows": (masked("s.masked_fill(i >= i[:, None], -1e9)"), 1),
+    "a huge number over padding": (
+        masked("s.masked_fill((i > i[:, None]) | (i < sizes.view(2, 1, 1, 1)), -1e9)"),
+        1,
+    ),
+    "a sink": (
+        Case(
+            SCORES + "s = torch.cat([s, sink.expand(1, 2, 150, 1)], -1)\n"
+            "return (s - s.max(-1, True).values).softmax(-1)[..., :-1].half() @ v",
+            SINK,
+        ),
+        1,
+    ),
+    "a sink in front": (
+        Case(
+            SCORES
+            + "return torch.cat([sink.expand(1, 2, 150, 1), s], -1).softmax(-1)[..., 1:].half() @ v",
+            SINK,
+        ),
+        1,
+    ),
+    "by the log-sum-exp, which is returned": (
+        Case(SCORES + "z = s.logsumexp(-1, True)\nreturn (s - z).exp().half() @ v, z.half()", QKV),
+        2,
+    ),
+    "differential": (
+        Case(
+            "a, b = ((x @ y.mT / 4).softmax(-1) for x, y in zip(q.chunk(2, -1), k.chunk(2, -1)))\n"
+            "return (a - 0.6 * b) @ v",
+            QKV,
+        ),
+        2,
+    ),
     "plain": (Case(SCORES + WEIGHED, QKV), 1),
     "causal": (
         Case(

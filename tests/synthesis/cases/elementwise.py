@@ -2,6 +2,17 @@ from tests.synthesis.cases.inputs import CUBE, IMAGE, INTS, RANGE, XY, X
 from tests.synthesis.harness import Case
 
 ELEMENTWISE = {
+    "hyperbolic": (Case("x.sinh(), (x / 1e4).sinh(), x.cosh(), (x / 4).tan()", X), 1),
+    "complex rotation": (
+        Case(
+            "z = torch.view_as_complex(x.view(n, 20, 2))\n"
+            "turn = torch.polar(torch.ones_like(y[0, :20]), y[0, :20])[None]\n"
+            "return torch.view_as_real(z * turn * y[:, :1] - torch.complex(x[:, 20:], y[:1, 20:])).flatten(1)",
+            XY,
+        ),
+        1,
+    ),
+    "top two of eight": (Case("tuple(x[:, :8].softmax(-1).topk(2))", X), 1),
     "activations": (
         Case(
             "F.gelu(x), F.gelu(x, approximate='tanh'), F.silu(x), F.mish(x), F.elu(x), F.softplus(x, 2.0), F.hardswish(x), F.leaky_relu(x, 0.2), F.selu(x), F.softsign(x)",

@@ -3,6 +3,42 @@ from tests.synthesis.harness import Case
 
 AB = {"a": "randn(n, 200, dtype=float16)", "b": "randn(200, 72, dtype=float16) / 10"}
 PRODUCTS = {
+    "bytes with scales": (
+        Case(
+            "(a.float() * s) @ (t * b).T",
+            {
+                "a": "randint(-128, 128, (n, 200), dtype=torch.int8)",
+                "b": "randint(256, (72, 200), dtype=torch.uint8)",
+                "s": "rand(n, 1)",
+                "t": "rand(72, 1)",
+            },
+            n=9,
+        ),
+        2,
+    ),
+    "fp8 by half, in fp32": (
+        Case("a.float() @ c.float() / 3", AB | {"c": "randn(200, 72).to(torch.float8_e5m2)"}, n=70),
+        2,
+    ),
+    "maxima of groups": (
+        Case(
+            "torch.einsum('qtd,nsd->qnts', q, d).amax(-1)",
+            {"q": "randn(3, 10, 32)", "d": "randn(4, 70, 32)"},
+        ),
+        2,
+    ),
+    "distances": (
+        Case("torch.cdist(x, y).amin(-1)", {"x": "randn(50, 40)", "y": "randn(70, 40)"}),
+        3,
+    ),
+    "entropy of logits": (
+        Case("p = (a @ b).float().log_softmax(-1)\nreturn (p.exp() * p).sum(-1).half()", AB, n=70),
+        2,
+    ),
+    "labels on the diagonal": (
+        Case("F.cross_entropy((a @ b).float(), arange(n), reduction='none').half()", AB, n=70),
+        2,
+    ),
     "epilogue": (
         Case("F.gelu(self.linear(x)) + 1", X, "self.linear = nn.Linear(40, 70)", RANGE),
         1,

@@ -2,6 +2,19 @@ from tests.synthesis.cases.inputs import CUBE, IMAGE, LONG, RANGE, XY, X
 from tests.synthesis.harness import Case
 
 REDUCTIONS = {
+    "the front of a sort": (
+        Case("v, i = x.sort(descending=True)\nreturn v[:, 1:4], i[:, 2], x.argsort()[..., :3]", X),
+        1,
+    ),
+    "running extremes": (Case("x.cummax(1)[0], x.cummin(1)[0], (x * 30).logcumsumexp(1)", X), 1),
+    "bags": (
+        Case(
+            "F.embedding_bag(i, x, mode='sum', per_sample_weights=w) + F.embedding_bag(i, x)",
+            X | {"i": "randint(n, (7, 12))", "w": "randn(7, 12)"},
+        ),
+        1,
+    ),
+    "short distances": (Case("torch.cdist(x, y, p=1)", XY), 1),
     "each axis": (Case("x.sum(0), x.amax(1), x.mean(2), x.amin((0, 2))", CUBE), 4),
     "all": (Case("(x - y).pow(2).mean()", XY, shapes=RANGE), 1),
     "rms": (
@@ -109,7 +122,38 @@ REDUCTIONS = {
     "reversed sum": (Case("x.flip(1).cumsum(1).flip(1)", X), 1),
 }
 
+TWO_LONG = LONG | {"y": "randn(3, 9001) * 2 + 40"}
 LONG_ROWS = {
+    "top-k": (Case("tuple(x.topk(3))", {"x": "randn(2, 9600)"}), 3),
+    "least k, among NaN": (
+        Case("tuple(x.sqrt().topk(3, largest=False))", {"x": "randn(2, 29 * 311)"}),
+        3,
+    ),
+    "running log-sum-exp": (
+        Case("x.masked_fill(arange(9001) < 5000, -math.inf).logcumsumexp(1)", LONG),
+        1,
+    ),
+    "entropy": (Case("p = x.log_softmax(-1)\nreturn -(p.exp() * p).sum(-1)", LONG), 1),
+    "entropy of some": (
+        Case(
+            "p = x.masked_fill(arange(9001) < 8500, -math.inf).softmax(-1)\nreturn torch.xlogy(p, p).sum(-1)",
+            LONG,
+        ),
+        1,
+    ),
+    "expectation": (Case("(x.softmax(-1) * y).sum(-1), y.amax(-1), x.argmax(-1)", TWO_LONG), 1),
+    "divergence": (
+        Case(
+            "F.kl_div((x / 2).log_softmax(-1), (y / 2).softmax(-1), reduction='batchmean')",
+            TWO_LONG,
+        ),
+        2,
+    ),
+    "soft labels": (Case("(y * (x - x.logsumexp(-1, True))).mean(-1)", TWO_LONG), 1),
+    "smoothed labels": (
+        Case("F.cross_entropy(x, t, label_smoothing=0.3)", LONG | {"t": "randint(9001, (3,))"}),
+        2,
+    ),
     "softmax": (Case("(x / 0.7).softmax(-1)", LONG), 1),
     "softmax by hand": (
         Case(

@@ -87,10 +87,23 @@ def _attention(
     return (F.dropout(weights, dropout_p) if dropout_p else weights) @ value
 
 
+def _embedding_bag(input: torch.Tensor, weight: torch.Tensor, **options: Any) -> Any:
+    """Bags of one size are a gather and a reduction."""
+    special = any(options.get(key) is not None for key in ("offsets", "max_norm", "padding_idx"))
+    rescales = options.get("scale_grad_by_freq") or options.get("sparse")
+    mode, scales = options.get("mode", "mean"), options.get("per_sample_weights")
+    if special or rescales or input.dim() != 2 or mode not in ("sum", "mean"):
+        return F.embedding_bag(input, weight, **options)
+    rows = F.embedding(input, weight)
+    rows = rows if scales is None else rows * scales.unsqueeze(-1)
+    return rows.sum(1) if mode == "sum" else rows.mean(1)
+
+
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention
 _SPELLINGS: dict[Any, Any] = {
     **dict.fromkeys((F.scaled_dot_product_attention, _ATTENTION, _ATTENTION.default), _attention),
     **dict.fromkeys((F.linear, torch.ops.aten.linear, torch.ops.aten.linear.default), _linear),
     **dict.fromkeys((F.max_pool1d, torch.ops.aten.max_pool1d.default), _max_pool1d),
+    F.embedding_bag: _embedding_bag,
 }
-"""Spellings of functions whose own implementation turns symbolic sizes into numbers, or widens."""
+"""Spellings of functions whose own implementation pins symbolic sizes, widens or is opaque."""

@@ -30,6 +30,14 @@ _DECOMPOSITIONS: dict[Any, Any] = get_decompositions(
     [getattr(aten, n) for n in _SPELLED_OUT.split()]
 )
 _DECOMPOSITIONS[aten.unbind.int] = lambda x, dim=0: [x.select(dim, i) for i in range(x.shape[dim])]
+_DECOMPOSITIONS[aten._euclidean_dist.default] = lambda x, y: (
+    ((x * x).sum(-1, True) - 2 * (x @ y.mT) + (y * y).sum(-1).unsqueeze(-2)).clamp_min(0).sqrt()
+)
+_DECOMPOSITIONS[aten._cdist_forward.default] = lambda x, y, p, _: (
+    torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
+    if p in (1, 2, math.inf)
+    else NotImplemented
+)
 _DECOMPOSITIONS[torch.ops.prims.convert_element_type.default] = lambda x, dtype: x.to(dtype)
 _QUESTIONS = {getattr(aten, name).default for name in ("size", "stride", "storage_offset", "numel")}
 """These ask about a tensor and compute nothing."""

@@ -126,7 +126,7 @@ class _Attention:
         head, tile = body.name("head"), body.name("tile")
         body.line(f"{head}, {tile} = _in_bands({program}, {self.heads}, {tiles}, {BAND})")
         define_batch(body, axes.batch, digits(body, head, extents))
-        if self.ranges.margins:
+        if self.ranges.facts:
             body.comment("Late queries see the most keys, so they go first.")
             tile = f"({tiles} - 1 - {tile})"
         masked = overhangs(axes.query, self.launch.space["BLOCK_M"])

@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 
-from warpwright.analysis.sizes import Poly, Symbol
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
+from warpwright.synthesis.emit.key_bounds import Band, KeyBounds
 from warpwright.synthesis.ir.expr import Expr, variables_of
-from warpwright.synthesis.ir.masks import to_live, where_all_hold
+from warpwright.synthesis.ir.masks import given, to_live
 from warpwright.synthesis.ir.rewrite import Rewriter
 from warpwright.synthesis.shapes import AttentionAxes
 
 
 class KeyRanges:
     def __init__(self, axes: AttentionAxes, gate: Expr, score: Expr | None) -> None:
-        self._axes = axes
+        self._axes, self._bounds = axes, KeyBounds(axes)
         needed = to_live(gate, 0.0) if score is None else to_live(score, -math.inf)
-        self.margins = [margin for margin in dict.fromkeys(needed) if self._is_band(margin)]
-        """A key has no weight unless all of these are at least 0."""
+        self.facts = {fact: bands for fact in needed if (bands := self._bounds.bands(fact))}
+        """A key has no weight unless all of these are so, each in one of its bands."""
 
     def loops(
         self, body: Body, first_query: str, ragged: bool, split: bool
@@ -38,7 +39,7 @@ class KeyRanges:
             )
             last = body.let("own_last", f"tl.minimum({first} + {share}, {end})")
         low, high = first, last
-        if self.margins or ragged:
+        if self.facts or ragged:
             low, high = self._tiles(body, first_query, keys, everywhere=True)
             low = (
                 first
@@ -47,8 +48,8 @@ class KeyRanges:
             )
             high = body.let("inner_last", f"tl.minimum(tl.maximum({high}, {low}), {last})")
         with body.block(f"for step in range({low}, {high})"):
-            yield body.let("first_key", "step * BLOCK_N"), False, where_all_hold(self.margins)
-        if not (self.margins or ragged):
+            yield body.let("first_key", "step * BLOCK_N"), False, given(self.facts)
+        if not (self.facts or ragged):
             return
         body.comment("The tiles on an edge.")
         if low == first:
@@ -56,36 +57,60 @@ class KeyRanges:
                 yield body.let("first_key", "step * BLOCK_N"), True, Rewriter()
             return
         gap = body.let("gap", f"{high} - {low}")
-        with body.block(f"for turn in range({first}, {last} - {gap})"):
-            start = f"tl.where(turn < {low}, turn, turn + {gap}) * BLOCK_N"
+        hole = self._hole(body, first_query, first, low)
+        end, turn = f"{last} - {gap}" + (f" - {hole[1]}" if hole else ""), "turn"
+        with body.block(f"for turn in range({first}, {end})"):
+            if hole:
+                turn = body.let("visit", f"tl.where(turn < {hole[0]}, turn, turn + {hole[1]})")
+            start = f"tl.where({turn} < {low}, {turn}, {turn} + {gap}) * BLOCK_N"
             yield body.let("first_key", start), True, Rewriter()
-
-    def _is_band(self, margin: Poly) -> bool:
-        key, query = self._axes.key, self._axes.query
-        rest = margin - margin.stride(key) * key.poly - margin.stride(query) * query.poly
-        straight = (
-            margin.stride(key).constant in (1, -1) and margin.stride(query).constant is not None
-        )
-        return straight and variables_of(rest) <= {*self._axes.batch}
 
     def _tiles(self, body: Body, first_query: str, keys: str, everywhere: bool) -> tuple[str, str]:
         """The tiles of keys that some query of the tile sees, or that all of them see whole."""
-        key, query = self._axes.key, self._axes.query
         low, high = "0", keys
-        for margin in self.margins:
-            rises = (margin.stride(query).constant or 0) > 0
-            at = Symbol(first_query).poly + (Symbol("BLOCK_M").poly - 1) * (rises != everywhere)
-            rest = margin - margin.stride(key) * key.poly + margin.stride(query) * (at - query.poly)
-            if margin.stride(key) == 1:
-                low = f"tl.maximum({body.index(-rest)}, {low})"
-            else:
-                high = f"tl.minimum(tl.maximum({body.index(rest + 1)}, 0), {high})"
+        for bands in self.facts.values():
+            chosen = [max(bands, key=self._moves)] if everywhere else bands
+            ends = [self._ends(body, band, first_query, everywhere) for band in chosen]
+            if start := _either("minimum", [lows for lows, _ in ends]):
+                low = f"tl.maximum({start}, {low})"
+            if stop := _either("maximum", [highs for _, highs in ends]):
+                high = f"tl.minimum(tl.maximum({stop}, 0), {high})"
         if everywhere:
             return (
                 low if low == "0" else f"tl.cdiv({low}, BLOCK_N)",
                 f"{text.grouped(high)} // BLOCK_N",
             )
         last = body.let("last", f"tl.cdiv({high}, BLOCK_N)")
-        return low if low == "0" else body.let(
-            "first", f"tl.minimum({low} // BLOCK_N, {last})"
-        ), last
+        first = low if low == "0" else body.let("first", f"tl.minimum({low} // BLOCK_N, {last})")
+        return first, last
+
+    def _hole(self, body: Body, first_query: str, first: str, low: str) -> tuple[str, str] | None:
+        """The tiles between some first keys that all queries see and a window: where, how many."""
+        for bands in self.facts.values():
+            front, window = min(bands, key=self._moves), max(bands, key=self._moves)
+            if len(bands) == 2 and front is not window:
+                stop = self._ends(body, front, first_query, everywhere=False)[1]
+                start = self._ends(body, window, first_query, everywhere=False)[0]
+                if stop and start:
+                    begin = f"tl.cdiv(tl.maximum({stop}, 0), BLOCK_N)"
+                    hole = body.let("hole", f"tl.maximum({begin}, {first})")
+                    end = f"tl.minimum(tl.maximum({start}, 0) // BLOCK_N, {low})"
+                    return hole, body.let("unseen", f"tl.maximum({end} - {hole}, 0)")
+        return None
+
+    def _moves(self, band: Band) -> bool:
+        return any(self._axes.query in variables_of(limit.at) for limit in band)
+
+    def _ends(self, body: Body, band: Band, first_query: str, everywhere: bool) -> tuple[str, str]:
+        """Where a band begins and ends; empty where it is open."""
+        sources = {x: self._bounds.source(body, x, first_query, everywhere) for x in band}
+        return (
+            _either("maximum", [source for x, source in sources.items() if not x.is_upper]),
+            _either("minimum", [source for x, source in sources.items() if x.is_upper]),
+        )
+
+
+def _either(extreme: str, sources: list[str]) -> str:
+    if not sources or not all(sources):
+        return ""
+    return reduce(lambda left, right: f"tl.{extreme}({left}, {right})", sources)

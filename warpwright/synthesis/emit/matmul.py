@@ -18,7 +18,7 @@ from warpwright.synthesis.emit.pooled import Pooled
 from warpwright.synthesis.emit.tiling import digits, is_wide
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import Dot, find, variables_of
-from warpwright.synthesis.ir.masks import implied
+from warpwright.synthesis.ir.masks import implied, margins_of
 from warpwright.synthesis.ir.program import Stage
 from warpwright.synthesis.shapes import ProductAxes, product_axes
 
@@ -168,7 +168,7 @@ def _needed_where(axes: ProductAxes) -> list[Poly]:
         return []
     return [
         margin
-        for margin in implied(value.args[0], truth=uses[1])
+        for margin in margins_of(implied(value.args[0], truth=uses[1]))
         if margin.strides.keys() <= {(), *((side,) for side in sides)}
         and variables_of(margin)
         and all(margin.stride(side).constant is not None for side in sides)

@@ -11,13 +11,12 @@ from warpwright.synthesis.division import with_cheap_division
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Knob, Launch, Setting
+from warpwright.synthesis.emit.pairing import passes, statistics
 from warpwright.synthesis.emit.statistics import (
     Across,
     Exponential,
     Statistic,
     neutral,
-    passes,
-    statistics,
 )
 from warpwright.synthesis.emit.text import tl_type
 from warpwright.synthesis.emit.tiling import Tiling, streams
@@ -28,6 +27,8 @@ from warpwright.synthesis.ir.program import Store, flatten
 
 VECTOR_BYTES = 16
 State = list[str]
+_JOINS = {"max": "_maximum", "min": "_minimum", "logsumexp": "_log_add_exp"}
+_STARTS_AS = {"linear": "sum", "logsumexp": "max"}
 
 
 class Rows:
@@ -55,7 +56,7 @@ class Rows:
         It is not if the compiler fuses the score's last multiplication into that subtraction.
         """
         launch = self.tiling.launch(name, **knobs)
-        scores = [s.operands[0] for s in self.statistics if isinstance(s, Exponential)]
+        scores = [x for s in self.statistics if isinstance(s, Exponential) for x in s.scores]
         if any(map(_ends_in_product, scores)):
             launch.derived["enable_fp_fusion"] = "False"
         return launch
@@ -97,6 +98,9 @@ class Rows:
             gain, source = body.name("gain"), body.name("state")
             body.line(f"{gain}, {source} = tl.associative_scan(({', '.join(tile)}), {axis}, _then)")
             source = f"{gain} * {carry} + {source}" if carry else source
+        elif node.kind in _JOINS:
+            source = f"tl.associative_scan({tile[0]}, {axis}, {_JOINS[node.kind]})"
+            source = f"{_JOINS[node.kind]}({carry}, {source})" if carry else source
         else:
             source = f"tl.cum{node.kind}({tile[0]}, {axis})"
             source = f"{carry} {'+' if node.kind == 'sum' else '*'} {source}" if carry else source
@@ -118,7 +122,7 @@ class Rows:
         carries: dict[Expr, str] = {}
         for scan in walk(roots, stop=lambda node: isinstance(node, Reduce)):
             if isinstance(scan, Scan):
-                start = neutral("prod" if scan.kind == "prod" else "sum", scan.dtype)
+                start = neutral(_STARTS_AS.get(scan.kind, scan.kind), scan.dtype)
                 shape = ", ".join(tiling.shape(tiling.outer) if self.has_outer_tile else [])
                 carries[scan] = body.let(
                     "carry", f"tl.full([{shape}], {start}, {tl_type(scan.dtype)})"

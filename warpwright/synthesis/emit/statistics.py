@@ -1,20 +1,14 @@
-"""Reductions as states that can be built from a tile, advanced by one, and merged.
-
-Two pairs of dependent reductions need only one pass, and are recognised from their maths: a
-maximum with the sum of `exp(x - maximum)`, and a mean with the sum of `(x - mean)^2`.
-"""
+"""Reductions as states that can be built from a tile, advanced by one, and merged."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from warpwright.analysis.dtypes import is_float, itemsize
-from warpwright.analysis.sizes import Poly
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.text import grouped, number
-from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Expr, Reduce, find
+from warpwright.synthesis.ir.expr import Expr, Reduce
 
 LOWEST = "-3.4028234663852886e38"
 """A running maximum starts at the lowest finite float, so that `-inf - maximum` is never NaN."""
@@ -145,6 +139,10 @@ class Exponential(Statistic):
     """Members are the maximum and the sum of `exp(x - maximum)`."""
 
     @property
+    def scores(self) -> Sequence[Expr]:
+        return self.operands
+
+    @property
     def fields(self) -> list[Field]:
         return [Field("peak", "float32", LOWEST), Field("total", "float32", "0.0")]
 
@@ -217,45 +215,3 @@ class Moments(Statistic):
 
     def wants_lanes(self) -> bool:
         return True
-
-
-def statistics(values: Iterable[Expr], columns: Poly) -> list[Statistic]:
-    """The reductions among the values, paired where one pass serves two, operands first."""
-    nodes = find(Reduce, values)
-    found: dict[Reduce, Statistic] = {node: Statistic((node,)) for node in nodes}
-    for node in nodes:
-        if node.kind.startswith("arg"):
-            extreme = Reduce(node.args[0].dtype, node.args[:1], node.kind.removeprefix("arg"))
-            found[node] = Place((node, extreme) if extreme in found else (node,))
-            if type(found.get(extreme)) is Statistic:
-                del found[extreme]
-        elif (pair := _pair(node, columns)) and type(found.get(pair.members[0])) is Statistic:
-            found[pair.members[0]] = pair
-            del found[node]
-    return list(found.values())
-
-
-def _pair(node: Reduce, columns: Poly) -> Statistic | None:
-    if node.kind != "sum" or node.dtype != "float32":
-        return None
-    for power in ops.operands(node.args[0], "exp"):
-        if parts := ops.operands(power, "sub"):
-            peak = Reduce(node.dtype, parts[:1], "max")
-            return Exponential((peak, node)) if parts[1] == peak else None
-    factors = ops.operands(node.args[0], "mul")
-    if factors and factors[0] == factors[1] and (parts := ops.operands(factors[0], "sub")):
-        total = Reduce(node.dtype, parts[:1], "sum")
-        count = ops.size(columns, node.dtype)
-        if parts[1] in (ops.div(total, count), ops.mul(total, ops.div(1, count))):
-            return Moments((total, node))
-    return None
-
-
-def passes(found: Sequence[Statistic]) -> list[list[Statistic]]:
-    """The statistics in rounds: each needs only the results of earlier rounds."""
-    rounds: list[list[Statistic]] = []
-    done: set[Reduce] = set()
-    while waiting := [s for s in found if s.members[0] not in done]:
-        rounds.append([s for s in waiting if done.issuperset(find(Reduce, s.operands))])
-        done.update(member for statistic in rounds[-1] for member in statistic.members)
-    return rounds

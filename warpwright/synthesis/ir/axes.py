@@ -29,12 +29,13 @@ from warpwright.synthesis.ir.expr import (
     Reduce,
     Scan,
     bound_axes,
+    const,
     find,
     variables_of,
     walk,
 )
 from warpwright.synthesis.ir.ops import COMBINE, fold
-from warpwright.synthesis.ir.program import Stage, Store, unflatten
+from warpwright.synthesis.ir.program import Stage, Store, flatten, unflatten
 from warpwright.synthesis.ir.rewrite import Rewriter, guarded
 
 MOST_PIECES = 4
@@ -182,6 +183,18 @@ class Nest:
                     seam = -level if slope == 1 else level + 1
                     if (piece := _common_piece(seam, axis.extent)) is not None:
                         yield axis, piece
+
+
+def fills(store: Store) -> bool:
+    """Whether a store reaches every element of its buffer."""
+    probe = Store(store.buffer, store.offset, const(0))
+    nest = Nest(tuple(sorted(variables_of(store.offset))), (probe,)).refined()
+    offset = nest.stores[0].offset
+    moving = [axis for axis in nest.axes if offset.stride(axis) != 0]
+    moving.sort(key=lambda axis: magnitude(offset.stride(axis)), reverse=True)
+    extents = [axis.extent for axis in moving]
+    dense = offset == flatten([axis.poly for axis in moving], extents)
+    return dense and product(extents) == store.buffer.numel
 
 
 def _size(stride: Poly) -> Poly:

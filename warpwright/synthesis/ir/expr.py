@@ -176,7 +176,10 @@ class ColumnSum(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan(Expr):
-    """A running "sum" or "prod" along `column`, or the "linear" recurrence h = a * h + b."""
+    """A running "sum", "prod", "max", "min" or "logsumexp" along `column`.
+
+    Or the "linear" recurrence h = a * h + b.
+    """
 
     kind: str
     column: Poly

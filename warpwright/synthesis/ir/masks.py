@@ -3,23 +3,33 @@
 import math
 from collections.abc import Iterable
 
-from warpwright.analysis.sizes import Poly
+from warpwright.analysis.masks import MASKED
+from warpwright.analysis.sizes import ZERO, Poly, Var, nonnegative
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Const, Expr, Holds, Op, const
+from warpwright.synthesis.ir.expr import Const, Dot, Expr, Holds, Load, Op, const, find, walk
 from warpwright.synthesis.ir.rewrite import Rewriter
 
+Fact = tuple[Expr, bool]
+"""A test and its outcome."""
 
-def where_all_hold(margins: Iterable[Poly]) -> Rewriter:
-    """Takes the tests of these margins out of a value."""
+
+def given(facts: Iterable[Fact]) -> Rewriter:
+    """Takes these tests out of a value."""
     settled: dict[Expr, Expr] = {}
-    for margin in margins:
-        settled[Holds("bool", (), margin)] = const(True, "bool")
-        settled[Holds("bool", (), -margin - 1)] = const(False, "bool")
+    for test, truth in facts:
+        settled[test] = const(truth, "bool")
+        settled[ops.op("not", test)] = const(not truth, "bool")
     return Rewriter(parts=settled)
 
 
-def to_live(value: Expr, dead: float) -> list[Poly]:
-    """Margins that must hold for the value to be anything but `dead`."""
+def margins_of(facts: Iterable[Fact]) -> list[Poly]:
+    """Of the facts that are about positions alone."""
+    margins = (t.margin if truth else -t.margin - 1 for t, truth in facts if isinstance(t, Holds))
+    return list(dict.fromkeys(margins))
+
+
+def to_live(value: Expr, dead: float) -> list[Fact]:
+    """What must be so for the value to be anything but `dead`."""
     if choice := ops.operands(value, "where"):
         condition, yes, no = choice
         if yes == const(dead):
@@ -36,17 +46,38 @@ def to_live(value: Expr, dead: float) -> list[Poly]:
     if factors and isinstance(factors[1], Const) and factors[1].value > 0:
         return to_live(factors[0], dead)
     absorbing = factors if dead == 0 else ops.operands(value, "add")
-    return [margin for part in absorbing for margin in to_live(part, dead)]
+    return [fact for part in absorbing for fact in to_live(part, dead)]
 
 
-def implied(condition: Expr, truth: bool) -> list[Poly]:
-    """Margins that hold wherever the condition has this value."""
-    if isinstance(condition, Holds):
-        return [condition.margin if truth else -condition.margin - 1]
+def implied(condition: Expr, truth: bool) -> list[Fact]:
+    """The condition's having this value, as facts that must all be so."""
     if negated := ops.operands(condition, "not"):
         return implied(negated[0], not truth)
     parts = ops.operands(condition, "and" if truth else "or")
-    return [margin for part in parts for margin in implied(part, truth)]
+    return [fact for part in parts for fact in implied(part, truth)] or [(condition, truth)]
+
+
+def with_true_masks(score: Expr, key: Var) -> Expr:
+    """With minus infinity for a mask's huge number, if that changes no weight.
+
+    It changes none where only positions decide, and every row has a key that is not masked.
+    """
+    huge = [c for c in find(Const, [score]) if -math.inf < c.value <= MASKED]
+    true = Rewriter(parts=dict.fromkeys(huge, const(-math.inf)))(score)
+    facts = [fact for fact in to_live(true, -math.inf) if isinstance(fact[0], Holds)]
+    rest, margins = given(facts)(true), margins_of(facts)
+    outside = walk([rest], stop=lambda node: isinstance(node, Dot))
+    if not huge or any(
+        node == const(-math.inf) or (isinstance(node, Load) and key in node.variables)
+        for node in outside
+    ):
+        return score
+    edges = [key.poly - m * m.stride(key) for m in margins if m.stride(key).constant in (1, -1)]
+    needed = [*margins, key.poly, key.extent - 1 - key.poly]
+    for seen in (Rewriter({key: at}) for at in [ZERO, key.extent - 1, *edges]):
+        if all(nonnegative(seen.index(margin)) for margin in needed):
+            return true
+    return score
 
 
 def factored(score: Expr) -> tuple[Expr, float]:

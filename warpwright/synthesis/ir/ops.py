@@ -157,6 +157,11 @@ def _folded(name: str, args: tuple[Expr, ...], dtype: str) -> Expr | None:
 
 def _on_positions(name: str, args: tuple[Expr, ...]) -> Expr | None:
     """Arithmetic on positions stays polynomial, so that masks can be reasoned about."""
+    if name in ("lt", "le", "gt", "ge") and (signed := operands(args[0], "abs")):
+        if as_index(signed[0]) is None or as_index(args[1]) is None:
+            return None
+        sides = (op(name, side, args[1]) for side in (signed[0], op("neg", signed[0])))
+        return op("and" if name.startswith("l") else "or", *sides)
     known = [index for arg in args if (index := as_index(arg)) is not None]
     if len(known) < len(args):
         return None

@@ -174,6 +174,10 @@ class Builder:
             extreme, shift = self.reduce(kind, parts[0], axes, name), parts[1]
             return Tensor(kept, dtype, lambda at: add(extreme(at), shift(at)))
 
+        if kind == "sum" and (first := self._along_rows(tensor, axes)):
+            others = [axis for axis in axes if axis not in first]
+            return self.reduce(kind, self.reduce(kind, tensor, first), others, name)
+
         self._finish_rows(tensor)
         self._finish_convolution(tensor)
         buffer = self.buffer(name or f"row_{kind}", kept, dtype)
@@ -198,6 +202,17 @@ class Builder:
         store = Store(buffer, flatten(at, shape), Scan(buffer.dtype, args, kind, column))
         self.steps.append(Stage(product(kept), length, (store,), self.origins))
         return Tensor(shape, buffer.dtype, lambda at: load(buffer, flatten(at, shape)))
+
+    def _along_rows(self, tensor: Tensor, axes: Sequence[int]) -> list[int]:
+        """Those of the axes that the statistics which the tensor reads were taken along."""
+        indices, element = tensor.sample()
+        stages = {b: s for s in self.steps if isinstance(s, Stage) for b in s.writes}
+        for x in find(Load, [element]):
+            along = [axis for axis in axes if indices[axis] not in x.variables]
+            stage, length = stages.get(x.buffer), product(tensor.shape[axis] for axis in along)
+            if stage and (stage.rows * length, stage.columns) == (tensor.numel, length):
+                return along if ONE != length != product(tensor.shape[a] for a in axes) else []
+        return []
 
     def _finish_rows(self, tensor: Tensor) -> None:
         """A value with one element for each row of a reduction is best computed beside it."""

@@ -31,7 +31,7 @@ Pick = tuple[Tensor, Tensor]
 def _top(b: Builder, x: Tensor, k: int | Poly, dim: int, largest: bool, _: bool) -> list[Tensor]:
     """Ties go to the earlier place."""
     axis = dim % max(x.rank, 1)
-    short = x.rank and SHORT < x.shape[axis].at(b.sizes) <= LONGEST_ROW
+    short = x.rank and 1 < x.shape[axis].at(b.sizes) <= LONGEST_ROW
     if not isinstance(k, int) or k > MOST_ROUNDS or not short or x.sample()[1].dtype != "float32":
         raise Unsupported
 
@@ -44,7 +44,7 @@ def _top(b: Builder, x: Tensor, k: int | Poly, dim: int, largest: bool, _: bool)
     keys = Tensor(x.shape, "int32", lambda at: whole_key(x(at)))
     places = Tensor(x.shape, "int32", lambda at: position(at[axis], "int32"))
     picks = _exact(b, keys, places, axis, k)
-    if k > 1 and 0 < (x.shape[axis].constant or 0) <= LONGEST_QUICK_ROW:
+    if k > 1 and SHORT < (x.shape[axis].constant or 0) <= LONGEST_QUICK_ROW:
         guesses, wrong = _quick(b, keys, places, axis, k)
         picks = [
             (mapped(_rarely, wrong, key, guess), mapped(_rarely, wrong, place, guessed_place))

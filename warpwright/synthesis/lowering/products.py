@@ -11,6 +11,7 @@ from warpwright.synthesis.ir.axes import MOST_PIECES, Nest
 from warpwright.synthesis.ir.expr import Buffer, Const, Depth, Dot, Expr, Load, Unsupported
 from warpwright.synthesis.ir.program import Stage, Store, running, unflatten
 from warpwright.synthesis.lowering.builder import SHORT, Builder, lowers
+from warpwright.synthesis.lowering.narrowing import narrowed
 from warpwright.synthesis.lowering.pointwise import Number, element, mapped
 from warpwright.synthesis.lowering.tensor import Tensor
 from warpwright.synthesis.lowering.views import reshaped
@@ -40,13 +41,24 @@ def _multiply(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     )
     if vector and not attends:
         return _by_reduction(b, left, right)
+    if not attends and b.dtype == "float32" and (found := narrowed(left, right)):
+        (left, left_scale), (right, right_scale) = found
+        for operand, reused in ((left, columns), (right, rows)):
+            if reused > SKINNY:
+                b.realise(operand, "operand")
+        sums = _in_tiles(b, left, right, attends, left.dtype)
+        return b.result(lambda at: ops.mul(sums(at), left_scale(at), right_scale(at)))
     if not attends and _is_worth_compensating(b, rows, depth, columns):
         return _compensated(b, left, right, swap=rows < columns)
     if not attends and columns > SKINNY:
         _store_if_computed(b, left)
     if rows > SKINNY:
         _store_if_computed(b, right)
-    elif not attends:
+    return _in_tiles(b, left, right, attends, b.dtype)
+
+
+def _in_tiles(b: Builder, left: Tensor, right: Tensor, attends: bool, operands: str) -> Tensor:
+    if left.shape[-2].at(b.sizes) <= SKINNY and not attends:
         left = _interleaved_like(b, left, right)
 
     def factors(at: list[Poly], k: Poly) -> tuple[Expr, Expr]:
@@ -54,11 +66,17 @@ def _multiply(b: Builder, left: Tensor, right: Tensor) -> Tensor:
 
     parts = 1 if attends else _parts(b, left.shape[-1])
     if parts == 1:
-        return summed(b, b.shape, left.shape[-1], factors, b.dtype, b.node)
+        return summed(b, b.shape, left.shape[-1], factors, b.dtype, b.node, operands)
     share = left.shape[-1] // parts
     shape = (poly(parts), *b.shape)
     sums = summed(
-        b, shape, share, lambda at, k: factors(at[1:], at[0] * share + k), "float32", PARTIAL
+        b,
+        shape,
+        share,
+        lambda at, k: factors(at[1:], at[0] * share + k),
+        "float32",
+        PARTIAL,
+        operands,
     )
     return b.result(reshaped(b.reduce("sum", sums, [0]), b.shape))
 
@@ -129,14 +147,22 @@ def _by_reduction(b: Builder, left: Tensor, right: Tensor) -> Tensor:
 
 
 def summed(
-    b: Builder, shape: Sequence[Poly], depth: Poly, factors: Factors, dtype: str, source: str
+    b: Builder,
+    shape: Sequence[Poly],
+    depth: Poly,
+    factors: Factors,
+    dtype: str,
+    source: str,
+    operands: str = "",
 ) -> Tensor:
+    """Operands are multiplied in the type given, or the half precision that both have."""
+    operands = operands or b.dtype
     buffer = b.buffer("product", shape, dtype)
     row = running(Var("row", buffer.numel))
     pair = factors(unflatten(row, shape), Depth("k", depth).poly)
     (left, left_scale), (right, right_scale) = map(_unscaled, pair)
-    narrow = {x.buffer.dtype if isinstance(x, Load) else b.dtype for x in (left, right)}
-    operands = narrow.pop() if len(narrow) == 1 and narrow <= {*HALF} else b.dtype
+    narrow = {x.buffer.dtype if isinstance(x, Load) else operands for x in (left, right)}
+    operands = narrow.pop() if len(narrow) == 1 and narrow <= {*HALF} else operands
     tf32 = allows_tf32(b.strategy.tf32, b.operator == "convolution")
     dot = Dot("float32", (left, right), operands, source, tf32)
     value = ops.mul(dot, left_scale * right_scale)

@@ -10,7 +10,7 @@ from typing import Any
 
 from warpwright.analysis.sizes import Poly, Var, product
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.axes import Nest
+from warpwright.synthesis.ir.axes import fills
 from warpwright.synthesis.ir.expr import (
     Carried,
     Column,
@@ -21,7 +21,6 @@ from warpwright.synthesis.ir.expr import (
     const,
     holds,
     open_states,
-    variables_of,
     working_type,
 )
 from warpwright.synthesis.ir.program import Stage, Store, flatten, running, unflatten
@@ -127,7 +126,7 @@ def _final(b: Builder, state: Tensor, beside: Tensor, *given: Any) -> Tensor:
         rows, walk = system.walk(result)
         for own in (own for own in walk.states if system.number(own) == number):
             last = Walk(own.dtype, (own, *walk.args[1:]), "final", walk.column)
-            if _fills(store := Store(buffer, own.place, last), b):
+            if fills(store := Store(buffer, own.place, last)):
                 _add_stage(b, rows, time, store)
                 return b.result(Tensor.of(buffer))
     raise Unsupported("no walk holds all of the state")
@@ -137,18 +136,6 @@ def _add_stage(b: Builder, rows: Poly, steps: Poly, store: Store) -> None:
     if not is_walkable(stage := Stage(rows, steps, (store,), ("recurrence",))):
         raise Unsupported("a step sums over axes of different lengths")
     b.steps.append(stage)
-
-
-def _fills(store: Store, b: Builder) -> bool:
-    """Whether a store reaches every element of its buffer."""
-    probe = Store(store.buffer, store.offset, const(0))
-    nest = Nest(tuple(sorted(variables_of(store.offset))), (probe,)).refined()
-    offset = nest.stores[0].offset
-    moving = [axis for axis in nest.axes if offset.stride(axis) != 0]
-    moving.sort(key=lambda axis: -offset.stride(axis).at(b.sizes))
-    extents = [axis.extent for axis in moving]
-    dense = offset == flatten([axis.poly for axis in moving], extents)
-    return dense and product(extents) == store.buffer.numel
 
 
 def _linear(value: Expr, state: Expr) -> tuple[Expr, Expr]:

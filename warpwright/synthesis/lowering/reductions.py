@@ -189,7 +189,17 @@ def _likelihood(
     ]
 
 
-@lowers("cumsum", "cumprod")
-def _cumulative(b: Builder, x: Tensor, dim: int, _: Any) -> Tensor:
-    x = _as(x, b.dtype)
-    return _as(b.scan(b.operator.removeprefix("cum"), [x], dim % x.rank), b.dtype) if x.rank else x
+@lowers("cummax", "cummin")
+def _running_extreme(b: Builder, x: Tensor, dim: int) -> list[Tensor]:
+    """Its places have no rule."""
+    if x.dtype == "bool":
+        raise Unsupported
+    return [_cumulative(b, x, dim)]
+
+
+@lowers("cumsum", "cumprod", "logcumsumexp")
+def _cumulative(b: Builder, x: Tensor, dim: int, *_: Any) -> Tensor:
+    x, kind = _as(x, b.dtype), b.operator.replace("cum", "")
+    if kind == "logsumexp" and b.dtype == "float64":
+        raise Unsupported
+    return _as(b.scan(kind, [x], dim % x.rank), b.dtype) if x.rank else x

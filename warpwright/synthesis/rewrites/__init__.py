@@ -11,10 +11,13 @@ Rewrite = Callable[[OpGraph], OpGraph]
 REWRITES = Plugins[Rewrite](
     "rewrite",
     {
+        "complex": "warpwright.synthesis.rewrites.complex_numbers:in_real_numbers",
         "loops": "warpwright.synthesis.rewrites.loops:roll_loops",
         "sums": "warpwright.synthesis.rewrites.algebra:sum_before_multiplying",
         "pooling": "warpwright.synthesis.rewrites.pooling:pool_filters",
         "association": "warpwright.synthesis.rewrites.algebra:reassociate",
+        "sorts": "warpwright.synthesis.rewrites.selection:top_for_sort",
+        "top-k": "warpwright.synthesis.rewrites.selection:top_of_chunks",
     },
 )
 SYNTHETIC = "~"

@@ -88,7 +88,8 @@ class Steps:
 
     def _is_stateless(self, own: str, earlier: str) -> bool:
         """What two steps both take from the slices alone, each can compute for itself."""
-        pending, seen = [(own, earlier)], set()
+        pending = [(own, earlier)]
+        seen: set[tuple[str, str]] = set()
         while pending and len(seen) < LONGEST_STEP:
             if (pair := pending.pop()) in seen or pair[0] == pair[1]:
                 continue

@@ -32,8 +32,7 @@ class Attention:
 def with_streaming_attention(graph: OpGraph) -> tuple[OpGraph, list[Attention]]:
     editor = _Editor(graph)
     found = [attention for node in graph.nodes if (attention := editor.attention_at(node))]
-    roots = [*graph.outputs, *graph.mutations.values()]
-    return graph.model_copy(update={"nodes": needed(editor.nodes.values(), roots)}), found
+    return graph.model_copy(update={"nodes": needed(editor.nodes.values(), graph.roots)}), found
 
 
 class _Editor:
@@ -169,7 +168,7 @@ class _Editor:
         following = self._made_from(frozenset([stem]))
         for node in needed(self.nodes.values(), self.nodes):
             if node.name not in self.early:
-                self.nodes[node.name] = _reading(node, copies)
+                self.nodes[node.name] = node.renamed(copies)
             elif node.name in following and node.name not in copies:
                 copies[node.name] = self._copy(node, copies)
         return logsumexp
@@ -197,7 +196,7 @@ class _Editor:
         return self._add(name, "transpose.int", args, (batch, columns, rows), source)
 
     def _copy(self, node: Node, sources: Mapping[str, str]) -> str:
-        shape, args = self.types[node.name].shape, _reading(node, sources).args
+        shape, args = self.types[node.name].shape, node.renamed(sources).args
         return self._add(f"{node.name}/again", node.op, args, shape, node.name)
 
     def _add(
@@ -207,12 +206,3 @@ class _Editor:
         self.types[name] = TensorType(shape=shape, dtype=self.types[like].dtype)
         self.nodes[name] = Node(name=name, op=op, args=args, type=self.types[name])
         return name
-
-
-def _reading(node: Node, sources: Mapping[str, str]) -> Node:
-    """With other values in place of some operands."""
-    args = {
-        key: Ref(ref=sources.get(arg.ref, arg.ref)) if isinstance(arg, Ref) else arg
-        for key, arg in node.args.items()
-    }
-    return node.model_copy(update={"args": args})

@@ -81,7 +81,7 @@ def _streamed(
 
     def mixed(step: Step) -> Step:
         if isinstance(step, Stage) and _sources(step) & weighted:
-            return (as_attention(step, program) or [step])[0]
+            return as_attention(step, program) or step
         return step
 
     program = replace(program, steps=tuple(map(mixed, program.steps))).pruned()
