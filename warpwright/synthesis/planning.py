@@ -40,23 +40,8 @@ MOST_PRODUCTS = 12
 INCUMBENT = "scaled-dot-product-attention"
 """The design that is a library's kernel, and is there to be beaten."""
 _AFFIXES = re.compile(r"native_|_forward|_with_indices")
-_PLAIN = {
-    *[
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "neg",
-        "pow",
-        "cat",
-        "flip",
-        "where",
-        "clamp",
-        "slices",
-        "carried",
-    ],
-    *COMPARISONS,
-}
+_PLAIN = {*COMPARISONS, "add", "sub", "mul", "div", "neg", "pow", "where", "clamp"}
+_PLAIN |= {"cat", "flip", "slices", "carried", "steps", "final"}
 
 
 @dataclass(frozen=True)

@@ -35,31 +35,12 @@ _INFIX = {
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
     **{"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"},
 }
+_TRITONS = "abs log sqrt rsqrt erf sin cos floor ceil where"
+_OURS = """exp sigmoid tanh expm1 log1p pow round trunc quotient remainder maximum minimum fast_tanh
+    ordered unordered to_tf32 leading trailing finite"""
 _CALLS = {
-    **{
-        name: f"tl.{name}"
-        for name in ["abs", "log", "sqrt", "rsqrt", "erf", "sin", "cos", "floor", "ceil", "where"]
-    },
-    **{
-        name: f"_{name}"
-        for name in ["exp", "sigmoid", "tanh", "expm1", "log1p", "pow", "round", "trunc"]
-    },
-    **{
-        name: f"_{name}"
-        for name in [
-            "quotient",
-            "remainder",
-            "maximum",
-            "minimum",
-            "fast_tanh",
-            "ordered",
-            "unordered",
-            "to_tf32",
-            "leading",
-            "trailing",
-            "finite",
-        ]
-    },
+    **{name: f"tl.{name}" for name in _TRITONS.split()},
+    **{name: f"_{name}" for name in _OURS.split()},
     **{"floordiv": "_floor_div", "exact_div": "tl.div_rn", "rarely": "tl.where"},
 }
 _IN_DOUBLE = {"exact_div": "libdevice.div_rn"} | {

@@ -107,21 +107,8 @@ def _plus(x: Expr, y: Expr, alpha: Expr) -> Expr:
     return op("or", x, y) if x.dtype == "bool" else add(x, mul(y, alpha))
 
 
-for _name in [
-    "abs",
-    "neg",
-    "exp",
-    "log",
-    "log1p",
-    "expm1",
-    "sqrt",
-    "rsqrt",
-    "sigmoid",
-    "tanh",
-    "erf",
-    "sin",
-    "cos",
-]:
+_PRIMITIVES = "abs neg exp log log1p expm1 sqrt rsqrt sigmoid tanh erf sin cos"
+for _name in _PRIMITIVES.split():
     _register(_name, _primitive(_name))
 for _name in ("floor", "ceil", "trunc", "round.default"):
     _rounding = _name.removesuffix(".default")
