@@ -30,7 +30,10 @@ TIMING_SECONDS = 1.0
 @contextmanager
 def service_with(workers):
     database_url = os.environ.get("WARPWRIGHT_DATABASE_URL")
-    with tempfile.TemporaryDirectory() as home, Service(Path(home), database_url) as service:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        Service(Path(home), database_url, forks=False) as service,
+    ):
         service.start_server()
         for _ in range(workers):
             service.start_worker(seconds=TIMING_SECONDS)

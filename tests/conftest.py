@@ -1,5 +1,7 @@
+import gc
 import os
 import secrets
+import shutil
 
 import pytest
 import sqlalchemy as sa
@@ -7,6 +9,11 @@ import sqlalchemy as sa
 from warpwright.contract.settings import Settings
 from warpwright.evaluator.local import LocalExecutor
 from warpwright.store.store import Store
+
+
+def pytest_collection_finish():
+    """By now torch and much else is imported, which every full collection would walk again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,10 +34,26 @@ def executor(warpwright_home):
         yield shared
 
 
+@pytest.fixture(scope="session")
+def empty_home(tmp_path_factory):
+    """Copying the tables is much quicker than making them."""
+    from warpwright.graph.checkpoints import checkpoints
+    from warpwright.service.fleet.queue import prepare_database
+
+    database = Store.open(
+        Settings(home=tmp_path_factory.mktemp("empty"), database_url=None)
+    ).database
+    with checkpoints(database):
+        prepare_database(database)
+    database.engine.dispose()
+    return database.home
+
+
 @pytest.fixture
-def store(tmp_path):
+def store(tmp_path, empty_home):
     """An empty store on SQLite."""
-    return Store.open(Settings(home=tmp_path / "home", database_url=None))
+    home = shutil.copytree(empty_home, tmp_path / "home")
+    return Store.open(Settings(home=home, database_url=None))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 import warpwright
 from tests.evaluator.whole_model.models import Norm, Stack
 from warpwright.cli.main import main
+from warpwright.store.store import Store
 
 MODELS = Path(__file__).parent / "evaluator" / "whole_model" / "models.py"
 TASK = "\n\nModel = Stack\n\n\ndef get_inputs():\n    return [torch.randn(4, 32)]\n"
@@ -23,10 +25,14 @@ def exit_code(*arguments):
 
 
 @pytest.fixture(scope="module")
-def saved(tmp_path_factory):
+def saved(tmp_path_factory, executor):
     folder = tmp_path_factory.mktemp("accelerated")
     (folder / "stack.py").write_text(MODELS.read_text() + TASK)
-    assert exit_code(folder / "stack.py", "--top=1", "--max-trials=1", "--out", folder) == 0
+    with pytest.MonkeyPatch.context() as patch:  # The command borrows the warm executor.
+        patch.setattr(executor, "_blobs", Store.open().blobs.get)
+        for module in ("service.batches.local", "evaluator.local"):
+            patch.setattr(f"warpwright.{module}.LocalExecutor", lambda **_: nullcontext(executor))
+        assert exit_code(folder / "stack.py", "--top=1", "--max-trials=1", "--out", folder) == 0
     return folder
 
 

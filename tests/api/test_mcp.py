@@ -4,10 +4,12 @@ import asyncio
 import os
 import sys
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.agents.modelled.bench import design, whole
 from tests.graph.scripted import TASK, kernel
+from tests.service.harness import ROOT
 from warpwright.api.mcp.driver import Driver
 from warpwright.api.mcp.server import build_server
 
@@ -45,10 +47,25 @@ def test_a_client_is_the_model_of_its_run(bench, store):
         asyncio.run(session(build_server(store, bench.gpu, driver)))
 
 
-def test_a_client_drives_a_real_run_over_stdio(tmp_path):
+ON_A_SIMULATED_GPU = """
+from contextlib import nullcontext
+from tests.service.simulated_worker import SlowGpu
+from warpwright.contract.settings import Settings
+from warpwright.service import local
+local.LocalGpus = lambda *_: nullcontext(SlowGpu(Settings().home))
+"""
+
+
+@pytest.mark.parametrize(
+    "prelude",
+    [pytest.param(ON_A_SIMULATED_GPU, id="simulated"), pytest.param("", marks=pytest.mark.slow)],
+)
+def test_a_client_drives_a_run_over_stdio(tmp_path, prelude):
+    program = f"{prelude}from warpwright.cli.main import main; main()"
     command = StdioServerParameters(
         command=sys.executable,
-        args=["-c", "from warpwright.cli.main import main; main()", "mcp", "--gpus", "none"],
+        args=["-c", program, "mcp", "--gpus", "none"],
+        cwd=ROOT,
         env=os.environ | {"WARPWRIGHT_HOME": str(tmp_path)},
     )
 

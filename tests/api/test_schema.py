@@ -1,5 +1,8 @@
 """Requests made up from the OpenAPI document: none gets a 500 or an undocumented answer."""
 
+import json
+from functools import cache
+
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
@@ -33,13 +36,21 @@ def test_no_request_meets_a_server_error(tmp_path, database_url, examples):
         service.wait_for_workers(1)
         batch = service.http.post("/v1/batches", json={"runs": [{"task": TASK}]}).json()
         known = {"runs": service.reached(batch["rows"][0]["run"])["id"], "batches": batch["id"]}
-        schema = schemathesis.openapi.from_url(f"{service.url}/openapi.json")
-        for operation in schema.get_all_operations():
-            exercise(operation.ok(), known, examples)
+        for case, names_something in made_up(service.http.get("/openapi.json").text, examples):
+            if names_something and "{id}" in case.path:
+                case.path_parameters["id"] = known[case.path.split("/")[2]]
+            case.call_and_validate(service.url, checks=CHECKS)
 
 
-def exercise(operation, known, examples):
-    cases = st.one_of(operation.as_strategy(generation_mode=mode) for mode in GenerationMode)
+@cache
+def made_up(document, examples):
+    """Making requests up takes far longer than sending them, so both databases get the same."""
+    operations = schemathesis.openapi.from_dict(json.loads(document)).get_all_operations()
+    return [pair for operation in operations for pair in cases_of(operation.ok(), examples)]
+
+
+def cases_of(operation, examples):
+    cases, drawn = st.one_of(operation.as_strategy(generation_mode=m) for m in GenerationMode), []
 
     @settings(
         derandomize=True,
@@ -49,9 +60,8 @@ def exercise(operation, known, examples):
         suppress_health_check=list(HealthCheck),
     )
     @given(cases, st.booleans())
-    def send(case, names_something):
-        if names_something and "{id}" in case.path:
-            case.path_parameters["id"] = known[case.path.split("/")[2]]
-        case.call_and_validate(checks=CHECKS)
+    def draw(case, names_something):
+        drawn.append((case, names_something))
 
-    send()
+    draw()
+    return drawn

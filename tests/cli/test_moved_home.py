@@ -32,7 +32,7 @@ class Traveller:
         self.gpus = {"gpu": SimulatedGpu(), "laptop": SimulatedGpu(device=None)}
         self.place = "gpu"
         for place in self.gpus:
-            (root / place).mkdir()
+            (root / place).mkdir(exist_ok=True)
         (root / "gpu" / "plan.csv").write_text(f"name,request\na,{WORDS}\n")
         patch.setattr(runs, "Generator", lambda: ScriptedAuthor(kernel(300)))
         patch.setattr(local, "LocalGpus", self._executor)
@@ -78,7 +78,8 @@ class Traveller:
 
 
 @pytest.fixture
-def user(tmp_path, monkeypatch, capsys):
+def user(tmp_path, empty_home, monkeypatch, capsys):
+    shutil.copytree(empty_home, tmp_path / "gpu" / "home")
     return Traveller(tmp_path, monkeypatch, capsys)
 
 

@@ -13,12 +13,10 @@ from warpwright.store.store import Store
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Runs a command in a fresh home, with `task.py` at hand and no model keys."""
+def cli(store, tmp_path, monkeypatch, capsys):
+    """Runs a command in a fresh home, with `task.py` at hand."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("WARPWRIGHT_HOME", str(tmp_path / "home"))
-    for key in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
-        monkeypatch.delenv(key, raising=False)
+    monkeypatch.setenv("WARPWRIGHT_HOME", str(store.database.home))
     (tmp_path / "task.py").write_text(TASK)
 
     def run(*arguments):

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 from tests.graph.scripted import TASK
+from tests.service.forking import Forked
 from warpwright.contract.ledger import FINISHED
 
 ROOT = Path(__file__).parents[2]
@@ -36,8 +37,8 @@ def read_events(response):
 
 
 class Service:
-    def __init__(self, home, database_url=None, **variables):
-        self.home = home
+    def __init__(self, home, database_url=None, forks=True, **variables):
+        self.home, self.forks = home, forks
         home.mkdir(parents=True, exist_ok=True)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
@@ -67,12 +68,12 @@ class Service:
         return (self.home / "service.log").read_text()
 
     def start_server(self, *flags, workers=False):
-        main = "from warpwright.cli.main import main; main()"
+        """With workers of its own it is a new interpreter, as a user would start it."""
         flags += () if workers else ("--no-workers",)
-        return self._start("-c", main, "serve", "--port", str(self.port), *flags)
+        return self._start("warpwright", "serve", "--port", str(self.port), *flags, fresh=workers)
 
     def start_worker(self, device="Simulated GPU", seconds=0.0):
-        return self._start("-m", "tests.service.simulated_worker", device, str(seconds))
+        return self._start("tests.service.simulated_worker", device, str(seconds))
 
     def wait_for_workers(self, count):
         until(lambda: self.http.get("/healthz").json()["workers"] == count)
@@ -108,10 +109,12 @@ class Service:
     def release(self):
         (self.home / "hold").unlink(missing_ok=True)
 
-    def _start(self, *arguments):
+    def _start(self, module, *arguments, fresh=False):
         with (self.home / "service.log").open("a") as log:
-            process = subprocess.Popen(
-                [sys.executable, *arguments], cwd=ROOT, env=self.environment, stderr=log
-            )
+            if fresh or not self.forks:
+                command = [sys.executable, "-m", module, *arguments]
+                process = subprocess.Popen(command, cwd=ROOT, env=self.environment, stderr=log)
+            else:
+                process = Forked(module, arguments, self.environment, log.name)
         self.processes.append(process)
         return process

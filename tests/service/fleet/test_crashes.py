@@ -64,7 +64,7 @@ def test_every_run_finishes_once_and_nothing_is_lost_or_paid_twice(tmp_path, dat
     with (
         ThreadPoolExecutor(len(rows)) as watchers,
         NumberedModel() as model,
-        Service(tmp_path, database_url, WARPWRIGHT_LEASE_SECONDS="4") as service,
+        Service(tmp_path, database_url, WARPWRIGHT_LEASE_SECONDS="3") as service,
     ):
         flags = ("--model", "openai:scripted", "--base-url", model.url)
         server = service.start_server(*flags)

@@ -11,7 +11,7 @@ from warpwright.service.fleet.executor import choose_device
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    limits = {"WARPWRIGHT_LEASE_SECONDS": "4", "WARPWRIGHT_MAX_TENSOR_BYTES": "150000000"}
+    limits = {"WARPWRIGHT_LEASE_SECONDS": "3", "WARPWRIGHT_MAX_TENSOR_BYTES": "150000000"}
     with Service(tmp_path_factory.mktemp("fleet"), **limits) as service:
         service.start_server()
         yield service
