@@ -36,6 +36,25 @@ CORRECT = {
             """
         ),
     ),
+    "indices that are negative, wrap, widen and broadcast": (
+        task(
+            """
+            i = torch.arange(256, dtype=torch.int32) - 100
+            y = i.div(7, rounding_mode="trunc") + i.fmod(-7) + (1000 - i) // 3 + (i >= 5)
+            y = y + (i * 2**30 < 0) + (i.long() * 2**30 > 2**32) + (i[:, None] <= i).sum(1)
+            return x.flip(0) * y
+            """,
+            "torch.randn(256)",
+        ),
+        kernel(
+            """
+            i = index - 100
+            y = i // 7 + i % -7 + (1000 - i) // 3 + (i >= 5) + (i * 2**30 < 0)
+            y += (tl.cast(2**30, tl.int64) * i > 2**32) + tl.sum((i[:, None] <= i).to(tl.int32), 1)
+            y = tl.load(x_ptr + 256 + -1 + (0 - index)) * y
+            """
+        ),
+    ),
     "scans and reductions of one's own": (
         task(
             "return x.flip(0).cummax(0).values.flip(0) - x.amin() + x.cumsum(0)", "torch.randn(256)"

@@ -3,7 +3,7 @@ from pathlib import Path
 from unittest import mock
 
 from torch._inductor import codecache
-from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.runtime import benchmarking
 
 from warpwright.evaluator.measure.inductor import benchmarking_alone, sparing_borrowed_cache
 
@@ -14,6 +14,8 @@ def test_only_a_short_kernel_is_benchmarked_beside_others(monkeypatch):
     def turn(kind):
         return lambda _: turns.append(kind) or contextlib.nullcontext()
 
+    benchmarker = benchmarking.InductorBenchmarker()  # torch 2.11 chooses it only beside a GPU
+    monkeypatch.setattr(benchmarking, "benchmarker", benchmarker)
     monkeypatch.setattr(benchmarker, "benchmark_gpu", lambda milliseconds, **_: milliseconds)
     with benchmarking_alone(turn("alone"), turn("shared")):
         for milliseconds, keywords, expected in (

@@ -14,7 +14,13 @@ from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
 from warpwright.analysis.devices import find_device
-from warpwright.evaluator.backends import Launch, Observer, triton_libdevice, triton_numerics
+from warpwright.evaluator.backends import (
+    Launch,
+    Observer,
+    triton_indexing,
+    triton_libdevice,
+    triton_numerics,
+)
 from warpwright.evaluator.backends.triton_driver import (
     bind,
     block_sizes,
@@ -34,6 +40,7 @@ def interpret_launches(target: str, observer: Observer) -> None:
     _patch_language_once()
     triton_numerics.mend(tf32_by_default=device.backend == "cuda")
     triton_libdevice.provide()
+    triton_indexing.shorten()
     bounds, scheduler = _Bounds(), Scheduler(device)
 
     def run(function: Any, *arguments: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
@@ -71,6 +78,19 @@ def _patch_language_once() -> None:
     tl.tensor.__index__ = lambda tensor: int(tensor.handle.data.item())
     interpreter.FunctionRewriter.ast_transformer = _AsTheCompilerReads()
     interpreter.elementwise_logic = _logic
+    interpreter._get_np_dtype = _by_name(interpreter._get_np_dtype)
+
+
+def _by_name(numpy_type: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The stock function builds its whole table for each look-up."""
+    known: dict[str, Any] = {}
+
+    def remembered(dtype: Any) -> Any:
+        if (name := dtype.scalar.name) not in known:
+            known[name] = numpy_type(dtype)
+        return known[name]
+
+    return remembered
 
 
 @functools.cache
@@ -82,11 +102,19 @@ def _rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
 class _AsTheCompilerReads(interpreter.ASTTransformer):  # type: ignore[misc]
     """Loop counters are tensors, and `and` and `or` work element by element."""
 
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        visited: ast.AST = self.generic_visit(_ElementwiseLogic().visit(node))
+        return visited
+
     def visit_For(self, node: ast.For) -> ast.AST:
         if isinstance(node.target, ast.Name) and "static_range" not in ast.unparse(node.iter):
             node.body.insert(0, ast.parse(f"{node.target.id} = {node.target.id}").body[0])
         visited: ast.AST = self.generic_visit(node)
         return visited
+
+
+class _ElementwiseLogic(ast.NodeTransformer):
+    """A pass of its own, since Triton 3.6's does not look inside an assignment."""
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         is_and = ast.Constant(isinstance(node.op, ast.And))
