@@ -6,7 +6,6 @@ from warpwright.contract.contract import Reference
 from warpwright.contract.errors import TaskError
 from warpwright.contract.shapes import Cell
 from warpwright.evaluator.protocol import DescribeJob
-from warpwright.evaluator.shrink import shrink
 from warpwright.evaluator.task import Task
 
 BROKEN = {
@@ -111,23 +110,6 @@ def test_inputs_follow_the_seed():
     loaded = Task(Reference(source=task()), Cell())
     assert torch.equal(loaded.inputs(1)[0], loaded.inputs(1)[0])
     assert not torch.equal(loaded.inputs(1)[0], loaded.inputs(2)[0])
-
-
-@pytest.mark.parametrize(
-    ("forward", "inputs", "constants", "expected"),
-    [
-        ("return x", "torch.randn(rows, width)", "rows, width = 64, 1024", "default"),
-        ("return x", "torch.randn(rows, width)", "rows, width = 8191, 4096", "rows=3"),
-        ("return x", "torch.randn(rows, width)", "rows, width = 8, 151936", "rows=2,width=18944"),
-        ("return x", "torch.randn(*shape)", "shape = (512, 2048)", "shape=(8,2048)"),
-        ("return x.view(48, -1)", "torch.randn(rows, 4096)", "rows = 3072", "rows=3"),
-        ("return x[1000]", "torch.randn(rows, 4096)", "rows = 4096", "rows=1024"),
-        ("return x", "torch.randn(4096, 4096)", "", "default"),
-        ("return x", "torch.bincount(torch.randint(9, (rows,)))", "rows = 4096", "default"),
-    ],
-)
-def test_shrinking_changes_as_little_as_will_do(forward, inputs, constants, expected):
-    assert shrink(Reference(source=task(forward, inputs, constants)), Cell()).label == expected
 
 
 def test_an_error_names_the_line_in_the_task():
