@@ -91,11 +91,6 @@ def test_a_complex_input_is_only_viewed_by_the_library(interpret):
     assert outcome.launches[outcome.first] == 1
 
 
-def test_a_large_k_leaves_the_library_two_short_searches(interpret):
-    outcome = interpret(Case("tuple(x.topk(40))", {"x": "randn(2, 9600)"}))
-    assert outcome.sources[outcome.first].count("aten.topk") == 2
-
-
 def test_a_loop_that_mixes_its_state_is_still_right(interpret):
     body = """
         h, states = x[0], []

@@ -124,7 +124,7 @@ REDUCTIONS = {
 
 TWO_LONG = LONG | {"y": "randn(3, 9001) * 2 + 40"}
 LONG_ROWS = {
-    "top-k": (Case("tuple(x.topk(3))", {"x": "randn(2, 9600)"}), 3),
+    "top-k": (Case("tuple(x.topk(3))", {"x": "randn(2, n)"}, shapes=("n=9001", "n=70")), 3),
     "least k, among NaN": (
         Case("tuple(x.sqrt().topk(3, largest=False))", {"x": "randn(2, 29 * 311)"}),
         3,

@@ -8,18 +8,19 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import pairwise
 
-from warpwright.analysis.sizes import Poly
+from warpwright.analysis.sizes import Poly, poly
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Expr, Op, Unsupported, holds, lookup, position
+from warpwright.synthesis.ir.expr import Expr, Op, Unsupported, const, holds, lookup, position
 from warpwright.synthesis.ir.ops import op, where
 from warpwright.synthesis.lowering.builder import SHORT, Builder, lowers
 from warpwright.synthesis.lowering.pointwise import mapped
-from warpwright.synthesis.lowering.tensor import Tensor
-from warpwright.synthesis.lowering.views import put
+from warpwright.synthesis.lowering.tensor import Position, Tensor
+from warpwright.synthesis.lowering.views import padded, put, reshaped
 
 MOST_ROUNDS = 16
 LONGEST_ROW = 8192
 """Each round is two passes, which is cheap only for a row in registers."""
+SHORTEST_CHUNK = 64
 LONGEST_QUICK_ROW = 1024
 """The places of a longer row take so many bits that the quick search would often fail."""
 TAKEN, NOWHERE = -(2**31), 2**31 - 1
@@ -31,8 +32,8 @@ Pick = tuple[Tensor, Tensor]
 def _top(b: Builder, x: Tensor, k: int | Poly, dim: int, largest: bool, _: bool) -> list[Tensor]:
     """Ties go to the earlier place."""
     axis = dim % max(x.rank, 1)
-    short = x.rank and 1 < x.shape[axis].at(b.sizes) <= LONGEST_ROW
-    if not isinstance(k, int) or k > MOST_ROUNDS or not short or x.sample()[1].dtype != "float32":
+    length = x.shape[axis].at(b.sizes) if x.rank else 0
+    if not isinstance(k, int) or k > MOST_ROUNDS or length < 2 or x.sample()[1].dtype != "float32":
         raise Unsupported
 
     def turned(key: Expr) -> Expr:
@@ -43,6 +44,8 @@ def _top(b: Builder, x: Tensor, k: int | Poly, dim: int, largest: bool, _: bool)
 
     keys = Tensor(x.shape, "int32", lambda at: whole_key(x(at)))
     places = Tensor(x.shape, "int32", lambda at: position(at[axis], "int32"))
+    if length > LONGEST_ROW:
+        keys, places = _in_best_chunks(b, keys, axis, k)
     picks = _exact(b, keys, places, axis, k)
     if k > 1 and SHORT < (x.shape[axis].constant or 0) <= LONGEST_QUICK_ROW:
         guesses, wrong = _quick(b, keys, places, axis, k)
@@ -58,6 +61,36 @@ def _top(b: Builder, x: Tensor, k: int | Poly, dim: int, largest: bool, _: bool)
         Tensor(b.shape, x.dtype, lambda at: _by_rank(values, at, at[axis])),
         Tensor(b.shape, "int64", lambda at: _by_rank(indices, at, at[axis])),
     ]
+
+
+def _in_best_chunks(b: Builder, keys: Tensor, axis: int, k: int) -> tuple[Tensor, Tensor]:
+    """The k largest lie in the k chunks with the largest maxima: those keys, and their places."""
+    length = keys.shape[axis]
+    chunk = max(SHORTEST_CHUNK, 1 << (length.at(b.sizes) // k).bit_length() // 2)
+
+    def key_at(at: Position, place: Poly) -> Expr:
+        return padded(keys, put(at, axis, place), const(TAKEN, "int32"), [axis])
+
+    shape = put(keys.shape, axis, (length + chunk - 1) // chunk)
+    chunks = Tensor(
+        [*shape, poly(chunk)], "int32", lambda at: key_at(at[:-1], at[axis] * chunk + at[-1])
+    )
+    maxima = reshaped(b.reduce("max", chunks, [keys.rank], "chunk_best"), shape)
+    numbers = Tensor(shape, "int32", lambda at: position(at[axis], "int32"))
+    rounds = [number for _, number in _exact(b, maxima, numbers, axis, k)]
+    chosen = Tensor(put(shape, axis, poly(k)), "int32", lambda at: _by_rank(rounds, at, at[axis]))
+    b.realise(chosen, "best_chunks")
+
+    def place(at: Position) -> Poly:
+        return (
+            lookup(chosen(put(at, axis, at[axis] // chunk)), shape[axis]) * chunk + at[axis] % chunk
+        )
+
+    found = put(shape, axis, poly(k * chunk))
+    return (
+        Tensor(found, "int32", lambda at: key_at(at, place(at))),
+        Tensor(found, "int32", lambda at: position(place(at), "int32")),
+    )
 
 
 def _exact(b: Builder, keys: Tensor, places: Tensor, axis: int, k: int) -> list[Pick]:

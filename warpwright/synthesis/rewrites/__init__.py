@@ -17,7 +17,6 @@ REWRITES = Plugins[Rewrite](
         "pooling": "warpwright.synthesis.rewrites.pooling:pool_filters",
         "association": "warpwright.synthesis.rewrites.algebra:reassociate",
         "sorts": "warpwright.synthesis.rewrites.selection:top_for_sort",
-        "top-k": "warpwright.synthesis.rewrites.selection:top_of_chunks",
     },
 )
 SYNTHETIC = "~"
