@@ -40,7 +40,7 @@ def floor_us(situation: Situation, cell: str) -> float | None:
 
 def _designed_share(situation: Situation) -> float:
     """How far the model's leanest direction lowers the floor of the first cell."""
-    first = situation.survey.bounds.get(situation.setup.contract.cells[0].label)
+    first = situation.first_bound
     designs = [d for d in situation.ledger.directions if d.origin == "model"]
     if not (first and first.floor_us and designs):
         return 1.0

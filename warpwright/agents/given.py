@@ -7,7 +7,7 @@ from warpwright.tools.start import read_start
 
 class GivenKernel:
     def propose(self, situation: Situation) -> tuple[Direction, ...]:
-        bound = situation.survey.bounds.get(situation.setup.contract.cells[0].label)
+        bound = situation.first_bound
         return tuple(
             Direction(
                 id=direction_id,

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from warpwright.analysis.opgraph import Trace
 from warpwright.contract.candidate import Direction, Draft
-from warpwright.contract.ledger import Candidate, Diagnosis, Ledger, Setup, Survey
+from warpwright.contract.ledger import Bound, Candidate, Diagnosis, Ledger, Setup, Survey
 from warpwright.contract.readings import Profile
 from warpwright.contract.request import RunRequest, Understanding
 
@@ -23,6 +23,11 @@ class Situation:
     @property
     def timed(self) -> bool:
         return self.setup.machine.device is not None
+
+    @property
+    def first_bound(self) -> Bound | None:
+        """Of the first cell, for which directions give their counts."""
+        return self.survey.bounds.get(self.setup.contract.cells[0].label)
 
 
 @dataclass(frozen=True)

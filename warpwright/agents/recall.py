@@ -29,7 +29,7 @@ class Recall:
     ledgers: Ledgers
 
     def propose(self, situation: Situation) -> tuple[Direction, ...]:
-        bound = situation.survey.bounds.get(situation.setup.contract.cells[0].label)
+        bound = situation.first_bound
         return tuple(
             Direction(
                 id=seed.id,

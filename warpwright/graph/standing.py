@@ -45,7 +45,7 @@ def could_gain(situation: Situation, direction: Direction) -> bool:
         return True
     if not situation.timed:
         return False
-    first = situation.survey.bounds.get(situation.setup.contract.cells[0].label)
+    first = situation.first_bound
     excess = direction.bytes_moved / first.min_bytes if first and first.min_bytes else 1.0
     return not all(_unbeatable(situation, cell, excess) for cell in winners)
 
@@ -57,7 +57,7 @@ def at_floor(situation: Situation) -> bool:
 
 def moves_least_bytes(situation: Situation, candidate: Candidate) -> bool:
     """Whether, by estimate, no reformulation could move noticeably less."""
-    bound = situation.survey.bounds.get(situation.setup.contract.cells[0].label)
+    bound = situation.first_bound
     return bound is not None and _estimate(situation, candidate) <= NEAR_FLOOR * bound.min_bytes
 
 
@@ -136,7 +136,7 @@ def _decide_untimed(
 
 def _estimate(situation: Situation, candidate: Candidate) -> int:
     """The bytes that a kernel moves. One of the user's that leans on PyTorch counts as unfused."""
-    bound = situation.survey.bounds.get(situation.setup.contract.cells[0].label)
+    bound = situation.first_bound
     if candidate.origin == "user" and candidate.exempt and bound:
         return bound.reference_bytes
     return situation.ledger.direction(candidate.direction).bytes_moved

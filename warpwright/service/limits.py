@@ -1,10 +1,8 @@
 """What the service accepts, read from `WARPWRIGHT_*` environment variables."""
 
-from typing import Self
+from pydantic import Field, SecretStr
 
-from pydantic import Field, SecretStr, ValidationError
-
-from warpwright.contract.errors import InputError, WarpwrightError
+from warpwright.contract.errors import WarpwrightError
 from warpwright.contract.settings import Settings
 
 RUNS_PER_GPU = 2
@@ -21,15 +19,6 @@ class ServiceSettings(Settings):
     max_tensor_bytes: int = Field(default=32 * 2**30, gt=0)
     lease_seconds: float = Field(default=15.0, ge=2, allow_inf_nan=False)
     """How long a server or worker may be silent before its work goes to another."""
-
-    @classmethod
-    def read(cls) -> Self:
-        try:
-            return cls()
-        except ValidationError as error:
-            fault = error.errors()[0]
-            variable = f"WARPWRIGHT_{str(fault['loc'][0]).upper()}"
-            raise InputError(f"{variable} cannot be used.", f"{fault['msg']}.") from None
 
 
 class QueueFullError(WarpwrightError):

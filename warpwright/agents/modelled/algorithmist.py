@@ -89,7 +89,7 @@ def _directions(situation: Situation, reply: str) -> tuple[Direction, ...]:
 
 def _undirected(situation: Situation, error: UnusableReply) -> Direction:
     """A model that cannot fill in a design may still be able to write a kernel."""
-    bound = situation.survey.bounds.get(situation.setup.contract.cells[0].label)
+    bound = situation.first_bound
     return Direction(
         id="undirected",
         kind="other",

@@ -54,7 +54,7 @@ class Design(Form):
 def to_direction(situation: Situation, design: Design, idea: Reformulation) -> Direction:
     """An idea with its counts worked out, and its claims cut down to what the roofline allows."""
     moved, flops = count(situation, idea.bytes_after), count(situation, idea.matmul_flops_after)
-    bound = situation.survey.bounds.get(situation.setup.contract.cells[0].label)
+    bound = situation.first_bound
     before = count(situation, design.bytes_before), count(situation, design.flops_before)
     gain, notes = idea.expected_gain, []
     if bound and not 1 / FAR_OFF <= before[0] / max(bound.reference_bytes, 1) <= FAR_OFF:

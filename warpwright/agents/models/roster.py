@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 from urllib.parse import urlsplit
 
-from pydantic import NonNegativeFloat, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import NonNegativeFloat, PositiveInt
 
 from warpwright.agents.models.prices import Tariff
 from warpwright.agents.models.provider import Provider, ProviderFactory, Usage
@@ -14,6 +13,7 @@ from warpwright.contract.errors import InputError
 from warpwright.contract.ledger import Role
 from warpwright.contract.plugins import Plugins
 from warpwright.contract.request import RunRequest
+from warpwright.contract.settings import Variables
 
 PROVIDERS = Plugins[ProviderFactory](
     "provider",
@@ -34,9 +34,7 @@ PRICE_MEND = (
 )
 
 
-class ModelSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="WARPWRIGHT_", env_ignore_empty=True)
-
+class ModelSettings(Variables):
     intake_model: str | None = None
     algorithmist_model: str | None = None
     implementer_model: str | None = None
@@ -69,7 +67,7 @@ def cast_roles(request: RunRequest) -> dict[Role, Model]:
     _check_url(request)
     if request.model == "none":
         return {}
-    settings = _settings()
+    settings = ModelSettings.read()
     names = {role: _full_name(role, request, settings) for role in get_args(Role)}
     models = {name: _model(name, request, settings) for name in set(names.values())}
     if request.budget.max_cost is not None:
@@ -132,11 +130,3 @@ def _check_url(request: RunRequest) -> None:
             "--base-url is not a plain http or https address.",
             "Write it as in http://localhost:8000/v1, and put any key in the key variable.",
         )
-
-
-def _settings() -> ModelSettings:
-    try:
-        return ModelSettings()
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"WARPWRIGHT_{str(fault['loc'][0]).upper()}: {fault['msg']}.") from None
