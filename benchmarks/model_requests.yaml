@@ -1,4 +1,5 @@
 # Tasks for a model: warpwright batch THIS_FILE --model ... --out DIR
+# With --model external, start it on the GPU; docs/models.md says how to answer elsewhere.
 # Three requests outside the built-in vocabulary.
 - name: gated_delta_rule
   request: >-
