@@ -14,9 +14,9 @@ import sqlalchemy as sa
 from warpwright.agents.models import external
 from warpwright.analysis.opgraph import Trace
 from warpwright.contract.candidate import Direction, Draft
-from warpwright.contract.errors import TaskError
+from warpwright.contract.errors import AnswerNeeded, TaskError
 from warpwright.contract.ledger import Setup
-from warpwright.contract.readings import Baseline, Evaluation, Profile
+from warpwright.contract.readings import Baseline, Evaluation, Machine, PointReading, Profile, Sweep
 from warpwright.contract.record import Record
 from warpwright.contract.request import RunRequest
 from warpwright.contract.settings import Settings
@@ -42,6 +42,8 @@ class Recording(Record):
     free: list[tuple[Direction, Draft]]
     replies: dict[str, str]
     readings: list[Reading]
+    uncompiled: dict[str, str] = {}
+    """By source, the errors of the drafts that were sent back away from the GPU."""
     profiles: list[Profile]
     final: Evaluation | None
     trials: list[tuple[int, str, int | None, int, bool]]
@@ -81,6 +83,11 @@ def record(store, run_id):
             for key, judged in named("judged:", Judged).items()
             if judged.evaluation
         ],
+        uncompiled={
+            written[key].draft.source: judged.reason
+            for key, judged in named("judged:", Judged).items()
+            if judged.repairable and not (judged.evaluation or written[key].fault)
+        },
         profiles=list(named("ProfileJob:", Profile).values()),
         final=ledger.outcome and ledger.outcome.final,
         trials=trials(ledger),
@@ -92,9 +99,16 @@ class Playback:
     """The executor, the tuner and the built-in author of a recorded run."""
 
     recording: Recording
+    away: bool = False
 
     def run(self, job, cancel=None):
         recording = self.recording
+        if job.kind == "machine" and self.away:
+            return Machine()
+        if job.kind == "sweep":
+            errors = (e for text, e in recording.uncompiled.items() if job.source.startswith(text))
+            reading = PointReading(point={}, error=next(errors, None))
+            return Sweep(readings=dict.fromkeys(job.points, (reading,)))
         if job.kind == "describe" and job.contract.reference != recording.setup.contract.reference:
             raise TaskError("The recorded run refused this reference.")
         if job.kind in ("evaluate", "profile"):
@@ -112,7 +126,10 @@ class Playback:
         }[job.kind]
 
     def tune(self, draft, *_, **__):
-        return next(r.tuned for r in self.recording.readings if r.draft.source == draft.source)
+        for reading in self.recording.readings:
+            if reading.draft.source == draft.source:
+                return reading.tuned
+        raise AnswerNeeded("The recorded run had not judged this draft yet.")
 
     def propose(self, situation):
         return tuple(direction for direction, _ in self.recording.free)
@@ -122,15 +139,16 @@ class Playback:
 
 
 def replay(recording, store, monkeypatch):
-    """Go as far as the recorded run went."""
+    """Go as far as the recorded run went. If its drafts were compiled away, so are they now."""
     playback = Playback(recording)
     monkeypatch.setattr(runs, "Generator", lambda: playback)
     monkeypatch.setattr(evaluator, "tune", playback.tune)
     run_id = runs.create(store, recording.request).id
     while runs.drive(store, run_id, playback).status == "waiting":
         known = [q for q in store.calls.questions(run_id) if q.key in recording.replies]
-        if not known:
+        if not (known or playback.away):
             break
+        playback.away = bool(known and recording.uncompiled)
         for question in known:
             external.answer(store, question, recording.replies[question.key])
     return store.ledgers.get(run_id)

@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.modelled.bench import edit, scaled, whole
+from tests.agents.modelled.bench import design, edit, idea, scaled, whole
+from tests.graph.scripted import SimulatedGpu
 from tests.replays.recording import Recording, record, replay, trials
+from warpwright.agents.models import external
 from warpwright.contract.settings import Settings
 from warpwright.store.store import Store
 
@@ -26,3 +28,22 @@ def test_a_recording_holds_all_that_a_run_needs(bench, store, monkeypatch, tmp_p
     again = replay(recording, elsewhere, monkeypatch)
     assert trials(again) == trials(original)
     assert again.best.source == original.best.source
+
+
+def test_so_does_one_of_a_run_that_was_answered_away_from_its_gpu(bench, monkeypatch, tmp_path):
+    run_id, gpu = bench.drive(bench.start(fan_out=2)).run.id, bench.gpu
+    bench.gpu = SimulatedGpu(device=None)
+    replies = {
+        "design-2": design(idea("A"), idea("B")),
+        "trial-2": whole(200, fault="typo"),
+        "trial-3": whole(100),
+        "trial-2-repair-1": edit(" typo'", " '"),
+    }
+    for key, reply in replies.items():
+        external.answer(bench.store, external.open_question(bench.store, run_id, key), reply)
+        bench.drive(run_id)
+    bench.gpu = gpu
+    original = bench.drive(run_id)
+    elsewhere = Store.open(Settings(home=tmp_path / "elsewhere", database_url=None))
+    again = replay(record(bench.store, run_id), elsewhere, monkeypatch)
+    assert (again.run.status, trials(again)) == ("done", trials(original))
