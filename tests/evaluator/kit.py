@@ -1,5 +1,6 @@
 """Small tasks and kernels, written from their one interesting line."""
 
+import functools
 import textwrap
 
 from warpwright.contract.contract import Contract, Reference
@@ -89,8 +90,13 @@ def contract_for(source, shapes=("default",), **terms):
     return Contract(reference=Reference(source=source), cells=cells, ranges=ranges, **terms)
 
 
+@functools.cache
+def machine_of(executor):
+    return executor.run(MachineJob())
+
+
 def evaluate(executor, task_source, source, shapes=("default",), terms=None, **options):
-    terms = {"target": executor.run(MachineJob()).target or "sm_90"} | (terms or {})
+    terms = {"target": machine_of(executor).target or "sm_90"} | (terms or {})
     contract = contract_for(task_source, shapes, **terms)
     return executor.run(
         EvaluateJob(contract=contract, source=source, **{"depth": "full"} | options)

@@ -1,16 +1,16 @@
+import json
 import os
-import signal
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.evaluator.kit import contract_for, judge, kernel, task
-from warpwright.contract.contract import Contract, Reference
 from warpwright.contract.errors import CancelledError, InputError
 from warpwright.evaluator import gpus
 from warpwright.evaluator.local import LocalExecutor
@@ -26,15 +26,23 @@ ctypes.CDLL(None).prctl(15, b"{name}")
 while True:
     pass
 """
+# It reports what one task saw, and then starts another that never ends.
 OWNER = """
 import sys
-from tests.evaluator.kit import contract_for
+from warpwright.contract.contract import Contract, Reference
 from warpwright.evaluator.local import LocalExecutor
 from warpwright.evaluator.protocol import DescribeJob
 
-executor = LocalExecutor()
-assert "torch" not in sys.modules
-executor.run(DescribeJob(contract=contract_for(sys.argv[1])))
+executor = LocalExecutor(blobs={"abc": b"17"}.__getitem__)
+for source in sys.argv[1:]:
+    reference = Reference(source=source, attachments={"size.txt": "abc"})
+    print(executor.run(DescribeJob(contract=Contract(reference=reference))).model_dump_json())
+    assert "torch" not in sys.modules
+"""
+CURIOUS = """
+    import os, pathlib
+    n = int(pathlib.Path(__file__).with_name("size.txt").read_text())
+    seen = repr(os.environ) + open("/proc/self/environ").read()
 """
 
 
@@ -68,32 +76,37 @@ def test_cancelling_ends_all_that_a_job_started_and_spares_other_jobs(executor):
     wait_until(lambda: not running(name), 10)
 
 
-def test_nothing_outlives_an_owner_that_is_killed(tmp_path):
-    name = f"orphan{os.getpid()}"
-    command = [sys.executable, "-c", OWNER, STUBBORN.format(name=name)]
-    root, environment = Path(__file__).parents[2], os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, cwd=root, env=environment) as owner:
+@pytest.fixture(scope="module")
+def owner(tmp_path_factory):
+    name, folder = f"orphan{os.getpid()}", tmp_path_factory.mktemp("owner")
+    command = [sys.executable, "-uc", OWNER, task(constants=CURIOUS), STUBBORN.format(name=name)]
+    environment = os.environ | {"TMPDIR": str(folder), "SOME_API_KEY": "hunter2"}
+    root = Path(__file__).parents[2]
+    with subprocess.Popen(command, cwd=root, env=environment, stdout=subprocess.PIPE) as process:
         try:
-            wait_until(lambda: running(name) == 2 or owner.poll() is not None, 120)
-            assert list(tmp_path.glob("warpwright-*"))
+            constants = json.loads(process.stdout.readline())["constants"]
+            yield SimpleNamespace(process=process, name=name, folder=folder, constants=constants)
         finally:
-            owner.send_signal(signal.SIGKILL)
-    wait_until(lambda: not running(name) and not list(tmp_path.glob("warpwright-*")), 10)
+            process.kill()
 
 
-def test_a_task_gets_its_attachments_and_none_of_the_keys(monkeypatch):
-    monkeypatch.setenv("SOME_API_KEY", "hunter2")
-    constants = """
-        import os, pathlib
-        n = int(pathlib.Path(__file__).with_name("size.txt").read_text())
-        seen = repr(os.environ) + open("/proc/self/environ").read()
-    """
-    reference = Reference(source=task(constants=constants), attachments={"size.txt": "abc"})
-    with LocalExecutor(blobs={"abc": b"17"}.__getitem__) as executor:
-        described = executor.run(DescribeJob(contract=Contract(reference=reference)))
-    assert described.constants["n"] == 17
-    assert "PATH" in described.constants["seen"]
-    assert "hunter2" not in described.constants["seen"]
+def test_a_task_gets_its_attachments_and_none_of_the_keys(owner):
+    assert owner.constants["n"] == 17
+    assert "PATH" in owner.constants["seen"]
+    assert "hunter2" not in owner.constants["seen"]
+
+
+def test_nothing_outlives_an_owner_that_is_killed(owner):
+    wait_until(lambda: running(owner.name) == 2 or owner.process.poll() is not None, 120)
+    assert owner.process.poll() is None
+    assert list(owner.folder.glob("warpwright-*"))
+    owner.process.kill()
+    wait_until(lambda: not running(owner.name) and not list(owner.folder.glob("warpwright-*")), 10)
+
+
+def test_a_closed_executor_takes_no_jobs():
+    executor = LocalExecutor()
+    executor.close()
     with pytest.raises(CancelledError):
         executor.run(MachineJob())
 

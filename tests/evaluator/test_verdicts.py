@@ -37,7 +37,7 @@ FAULTS = {
 
 def check(executor, case):
     task, source = ((FOLDER / case[key]).read_text() for key in ("task", "candidate"))
-    verdict = judge(executor, task, source, timeout=4 if case["kind"] == "hang" else 120)
+    verdict = judge(executor, task, source, timeout=2 if case["kind"] == "hang" else 120)
     assert verdict.correct == (case["expect"] == "pass"), verdict.reason
     if not verdict.correct:
         fault, words = FAULTS[case["kind"]]

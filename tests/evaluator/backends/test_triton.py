@@ -117,11 +117,7 @@ def test_what_cannot_be_interpreted_is_compiled_and_called_unverified(executor):
 
 
 def test_a_kernel_must_fit_the_shared_memory_of_its_target(executor):
-    body = """
-        square = tl.arange(0, 256)[:, None] * 256 + tl.arange(0, 256)[None, :]
-        a = tl.load(x_ptr + square % n).to(tl.float16)
-        y = tl.where(tl.max(tl.dot(a, a), 0) == 1e30, 0, x * 2)
-    """
+    body = "y = tl.gather(tl.load(x_ptr + tl.arange(0, 32768) % n), index, 0) * 2"
     verdict = judge(executor, task(), kernel(body), terms={"target": "gfx942"})
     assert verdict.fault == "compile-error"
     assert "shared memory" in verdict.reason

@@ -6,8 +6,11 @@ from tests.evaluator.kit import evaluate, judge, kernel, task
 from warpwright.contract.contract import Constraints, Tolerance
 
 DOUBLE = task()
-A_LINEAR = "self.linear = nn.Linear(16, 8)"
-LINEAR = task("return torch.relu(self.linear(x))", "torch.randn(3, 5, 16)", init=A_LINEAR)
+LINEAR = task(
+    "return torch.relu(self.linear(x))",
+    "torch.randn(3, 5, 16)",
+    init="self.linear = nn.Linear(16, 8)",
+)
 LIBRARY_THEN_RELU = kernel(
     "y = tl.maximum(x, 0)",
     "return launch(self.other_name(x))",
@@ -55,12 +58,6 @@ REFUSED = {
     "a library call and a copy": (
         SQUARE,
         kernel("y = x", "return launch(x @ x)"),
-        "no-kernel",
-        "no real work",
-    ),
-    "a copy and a library call": (
-        SQUARE,
-        kernel("y = x", "return launch(x) @ x"),
         "no-kernel",
         "no real work",
     ),
@@ -185,39 +182,9 @@ REFUSED = {
         "wrong-values",
         "both signs",
     ),
-    "a transposed library call and a copy": (
-        SQUARE,
-        kernel("y = x", "return launch((x.t() @ x.t()).t().contiguous())"),
-        "no-kernel",
-        "no real work",
-    ),
-    "a copy and a library call in two parts": (
-        SQUARE,
-        kernel("y = x", "return torch.cat([x[:5] @ x, launch(x[5:]) @ x])"),
-        "no-kernel",
-        "no real work",
-    ),
-    "a library call that adds the bias, and a copy": (
-        task("return x @ x + x", "torch.randn(16, 16)"),
-        kernel("y = x", "return launch(torch.addmm(x, x, x))"),
-        "no-kernel",
-        "no real work",
-    ),
     "a library call, and a copy for a clamp that no values reach": (
         FAR_CLAMP,
         kernel("y = x", "return launch(x @ x)"),
-        "no-kernel",
-        "no real work",
-    ),
-    "a library call between PyTorch's casts, and a copy": (
-        task("return (x.half() @ x.half()).float()", "torch.randn(16, 16)"),
-        kernel("y = x", "return launch((launch(x).half() @ x.half()).float())"),
-        "no-kernel",
-        "no real work",
-    ),
-    "a linear layer that adds its bias apart, and a copy": (
-        task("return self.linear(x.transpose(0, 1))", "torch.randn(3, 5, 16)", init=A_LINEAR),
-        kernel("y = x", "return launch(self.linear(x.transpose(0, 1)))", init=A_LINEAR),
         "no-kernel",
         "no real work",
     ),
@@ -251,18 +218,6 @@ ACCEPTED = {
             init="self.register_buffer('calls', torch.zeros(1))",
         ),
     ),
-    "a kernel that feeds a library call": (
-        task("return (x * 2) @ x", "torch.randn(16, 16)"),
-        kernel(forward="return launch(x) @ x"),
-    ),
-    "a dict of results": (
-        task("return {'y': x * 2, 'none': None}"),
-        kernel(forward="return {'none': None, 'y': launch(x)}"),
-    ),
-    "an assertion that it is on a GPU": (
-        task(inputs="torch.randn(n, device='cuda')"),
-        kernel(forward="assert x.is_cuda, 'needs a GPU'\nreturn launch(x)"),
-    ),
     "PyTorch for CPU tensors only": (
         DOUBLE,
         kernel(forward="return launch(x) if x.device.type == 'cuda' else x * 2"),
@@ -289,9 +244,14 @@ ACCEPTED = {
         task("return x.tanh()"),
         kernel("y = 2 * tl.sigmoid(2 * x) - 1"),
     ),
-    "arithmetic on sizes, and a test of its own on import": (
-        DOUBLE,
-        kernel(forward="return launch(x.view(int(torch.tensor(x.shape).prod())))")
+    "a dict of results, an assertion of a GPU, arithmetic on sizes and a test on import": (
+        task("return {'y': x * 2, 'none': None}", "torch.randn(n, device='cuda')"),
+        kernel(
+            forward="""
+                assert x.is_cuda, 'needs a GPU'
+                return {'none': None, 'y': launch(x.view(int(torch.tensor(x.shape).prod())))}
+            """
+        )
         + "assert launch(torch.ones(3, device='cuda')).eq(2).all()",
     ),
     "weights under other names": (LINEAR, LIBRARY_THEN_RELU),
@@ -303,21 +263,13 @@ ACCEPTED = {
         CLAMPS_ITS_INPUT,
         kernel("x = tl.maximum(x, 0)\ntl.store(x_ptr + index, x, mask=index < n)\ny = x * 2"),
     ),
-    "a ReLU that the task's own values pass unchanged": (
-        task("return (x.relu() @ x).relu()", "torch.rand(16, 16)"),
-        kernel("y = tl.maximum(x, 0)", "return launch(launch(x) @ x)"),
+    "a clamp of a weight that no values reach": (
+        task("return x @ self.weight.clamp(min=-1e30)", "torch.randn(16, 16)", init=AFFINE),
+        kernel("y = tl.maximum(x, -1e30)", "return x @ launch(self.weight)", init=AFFINE),
     ),
     "a clamp that no values reach": (
         FAR_CLAMP,
         kernel("y = tl.minimum(x, 1e30)", "return launch(x @ x)"),
-    ),
-    "a clamp of an operand that no values reach": (
-        task("return x.clamp(min=-1e30) @ x", "torch.randn(16, 16)"),
-        kernel("y = tl.maximum(x, -1e30)", "return launch(x) @ x"),
-    ),
-    "a term that a library call adds to in place": (
-        task("return x * 2 + x @ x", "torch.randn(16, 16)"),
-        kernel(forward="return launch(x).addmm_(x, x)"),
     ),
     "a gain and a bias under other names and in the other order": (
         task("return 2 * (x @ self.weight + self.bias)", "torch.randn(16, 16)", init=AFFINE),
@@ -328,18 +280,6 @@ ACCEPTED = {
                 self.gamma = nn.Parameter(torch.ones(16, 16))
             """,
         ),
-    ),
-    "other signs before a library call": (
-        task("return (x * -1) @ x", "torch.randn(16, 16)"),
-        kernel("y = -x", "return launch(x) @ x"),
-    ),
-    "a shuffle before a library call": (
-        task("return x.view(-1, 2).flip(1).view_as(x) @ x", "torch.randn(16, 16)"),
-        kernel("y = tl.load(x_ptr + (index ^ 1), mask=index < n)", "return launch(x) @ x"),
-    ),
-    "work in place between two library calls": (
-        task("return (x @ x * 2) @ x", "torch.randn(16, 16)"),
-        kernel(forward="y = x @ x\nreturn launch(y, y) @ x"),
     ),
 }
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.evaluator.kit import contract_for, kernel, task
-from warpwright.evaluator.protocol import BaselineJob, MachineJob, SweepJob
+from tests.evaluator.kit import contract_for, kernel, machine_of, task
+from warpwright.evaluator.protocol import BaselineJob, SweepJob
 
 TUNABLE = kernel(
     forward="""
@@ -15,7 +15,7 @@ TUNABLE = kernel(
 
 
 def sweep(executor, source, blocks, size):
-    target = executor.run(MachineJob()).target or "sm_90"
+    target = machine_of(executor).target or "sm_90"
     contract = contract_for(task(constants=f"n = {size}"), target=target)
     points = {"default": tuple({"block": block} for block in blocks)}
     return executor.run(SweepJob(contract=contract, source=source, points=points)).readings[

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.evaluator.kit import contract_for, judge, kernel, task
-from warpwright.evaluator.protocol import DescribeJob, MachineJob
+from tests.evaluator.kit import contract_for, judge, kernel, machine_of, task
+from warpwright.evaluator.protocol import DescribeJob
 
 ATTEMPT = """
 import os, resource, signal, socket
@@ -23,7 +23,7 @@ except (OSError, MemoryError, ValueError) as error:
 @pytest.fixture
 def attempt(executor):
     def run(layer, code):
-        if not executor.run(MachineJob()).confinement[layer]:
+        if not machine_of(executor).confinement[layer]:
             pytest.skip(f"this kernel cannot confine {layer}")
         contract = contract_for(task(constants=ATTEMPT.format(code=code)))
         return executor.run(DescribeJob(contract=contract)).constants["outcome"]
@@ -71,7 +71,7 @@ def test_the_memory_limit_cannot_be_raised(attempt):
 
 def test_a_candidate_is_confined_too_and_may_print_without_end(executor, tmp_path):
     source = kernel(preamble=f"print('x' * 20_000_000)\nopen({str(tmp_path / 'escaped')!r}, 'w')")
-    if not executor.run(MachineJob()).confinement["files"]:
+    if not machine_of(executor).confinement["files"]:
         pytest.skip("this kernel cannot confine files")
     assert "PermissionError" in judge(executor, task(), source).reason
     assert not (tmp_path / "escaped").exists()

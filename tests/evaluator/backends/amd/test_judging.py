@@ -37,8 +37,15 @@ def judge(executor, objdump):
     )
 
 
-@pytest.mark.parametrize("deliver", [str, with_launcher], ids=["candidate", "delivered"])
-@pytest.mark.parametrize("language", ["hip", "amdgcn"])
+@pytest.mark.parametrize(
+    ("language", "deliver"),
+    [
+        ("hip", with_launcher),
+        ("amdgcn", str),
+        pytest.param("hip", str, marks=pytest.mark.slow),
+        pytest.param("amdgcn", with_launcher, marks=pytest.mark.slow),
+    ],
+)
 def test_a_kernel_that_never_ran_is_compiled_and_not_verified(judge, seeds, language, deliver):
     source = deliver(HIP if language == "hip" else ASSEMBLY.format(seeds["row_sum"]))
     assert language_of(source) == language
@@ -81,10 +88,12 @@ def test_launch_code_may_ask_which_amd_card_it_has(executor):
     assert verdict.correct, verdict.reason
 
 
-@pytest.mark.parametrize("mode", [None, "max-autotune"])
-def test_a_compiled_fallback_is_judged_without_a_gpu(executor, mode):
-    preamble = f"compiled = torch.compile(lambda x: x * 2, dynamic=False, mode={mode!r})"
-    source = kit.kernel(forward="return compiled(x)", preamble=preamble)
+def test_a_compiled_fallback_is_judged_without_a_gpu(executor):
+    preamble = """
+        doubled = torch.compile(lambda x: x * 2, dynamic=False)
+        negated = torch.compile(lambda x: -x, dynamic=False, mode="max-autotune")
+    """
+    source = kit.kernel(forward="return -negated(doubled(x))", preamble=preamble)
     verdict = kit.judge(executor, kit.task(), source, fallback_cells=("default",))
     assert verdict.correct, verdict.reason
 
