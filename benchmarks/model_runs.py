@@ -3,7 +3,7 @@
     python benchmarks/model_runs.py HOME [--tokenizer tokenizer.json] [--json]
 
 Speeds are geomeans over a run's shapes, from the timings in its ledger. "Built-in" is what the run
-would have delivered without a model: on each shape, the best of the built-in kernels and the
+would have delivered without a model: on each shape, the best of the other kernels and the
 incumbents. A trial is one model-written candidate with its repairs and with the intake, design and
 diagnosis calls that belong to it. Tokens are counted again with SmolLM2's tokenizer; a model's
 hidden reasoning is not in the store, and so not in the count.
@@ -42,8 +42,10 @@ class Row:
 
 def measure(ledger: Ledger, calls: Sequence[ModelCall], count: Callable[[str], int]) -> Row:
     written = [c for c in ledger.candidates if c.origin == "model"]
-    first = [c for c in written if c.correct and c.timings][:1]
-    free = [c for c in ledger.candidates if c.origin == "builtin"]
+    # With --fan-out, a trial that needed a repair enters the ledger after later ones.
+    in_order = sorted(written, key=lambda candidate: candidate.number)
+    first = [c for c in in_order if c.correct and c.timings][:1]
+    free = [c for c in ledger.candidates if c.origin != "model"]
     best = cost(ledger, ledger.candidates, incumbents=True)
     return Row(
         run=ledger.run.id,
@@ -55,7 +57,7 @@ def measure(ledger: Ledger, calls: Sequence[ModelCall], count: Callable[[str], i
         best_us=best,
         over_builtin=ratio(cost(ledger, free, incumbents=True), best),
         over_first=ratio(cost(ledger, first), cost(ledger, written)),
-        trial_tokens=trial_tokens([c.number for c in written], calls, count),
+        trial_tokens=trial_tokens([c.number for c in in_order], calls, count),
     )
 
 

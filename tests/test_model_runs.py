@@ -1,0 +1,17 @@
+from benchmarks.model_runs import measure
+from tests.agents.modelled.bench import design, edit, idea, whole
+from tests.graph.scripted import request
+
+
+def test_a_trial_that_is_repaired_beside_another_keeps_its_place_and_its_tokens(bench):
+    def reply(prompt):
+        if "failed" in prompt.body:
+            return edit(" wrong'", " '")
+        return whole(200, fault="wrong") if "Direction: A" in prompt.body else whole(125)
+
+    bench.script(algorithmist=[design(idea("A"), idea("B"))], implementer=[reply])
+    ledger = bench.run(request(max_trials=3), fan_out=2)
+    assert [candidate.number for candidate in ledger.candidates] == [1, 3, 2]
+    row = measure(ledger, bench.store.calls.all(ledger.run.id), lambda text: 1)
+    assert row.trial_tokens == [6, 2]  # A design, a draft and a repair; then a draft.
+    assert (round(row.over_builtin, 6), round(row.over_first, 6)) == (2.4, 1.6)
