@@ -3,9 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tests.evaluator.kit import contract_for, task
-from warpwright.evaluator.backends.triton_driver import unobserved
 from warpwright.evaluator.judge.trials import Trials
 from warpwright.evaluator.worker import products
 from warpwright.evaluator.worker.products import Products, overwrite
@@ -13,7 +13,7 @@ from warpwright.evaluator.worker.watch import Watch
 
 
 def own(compute, *operands):
-    with unobserved():
+    with _disable_current_modes():
         return compute(*operands)
 
 

@@ -109,7 +109,11 @@ def _slices(tensor: torch.Tensor, shape: torch.Size) -> Iterator[torch.Tensor]:
 
 
 def _trace(tensor: torch.Tensor) -> _Trace:
-    return _Trace(tensor.shape, _checksum(tensor.detach()))
+    """A tensor that is only broadcast counts once."""
+    if tensor.layout != torch.strided:
+        return _Trace(tensor.shape, torch.zeros((), dtype=torch.int64))
+    once = tuple(slice(None if stride else 1) for stride in tensor.stride())
+    return _Trace(tensor.shape, _checksum(tensor.detach()[once]))
 
 
 def _value(trace: _Trace) -> int:
@@ -118,8 +122,6 @@ def _value(trace: _Trace) -> int:
 
 def _checksum(tensor: torch.Tensor) -> torch.Tensor:
     """The sum of a hash of each value, which wraps. Zeros add nothing, and a zero tells nothing."""
-    if tensor.layout != torch.strided:
-        return torch.zeros((), dtype=torch.int64)
     if tensor.numel() > _PART:
         first, second = tensor.chunk(2, dim=tensor.shape.index(max(tensor.shape)))
         return _checksum(first) + _checksum(second)
