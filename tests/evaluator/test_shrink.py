@@ -55,3 +55,8 @@ def test_a_large_output_of_small_inputs_is_shrunk_too():
 def test_a_convolution_shrinks_by_its_work_but_keeps_some_pixels(layer, side):
     inputs, init = "torch.randn(1, 1, side, side, side)", f"self.layer = nn.{layer}"
     assert shrunk("return self.layer(x).sum()", inputs, "side = 128", init) == f"side={side}"
+
+
+def test_a_loop_keeps_enough_steps_to_be_recovered():
+    forward = "for t in range(len(x)): x = x + 1\nreturn x"
+    assert shrunk(forward, "torch.randn(steps, 4096)", "steps = 256") == "steps=16"

@@ -82,15 +82,17 @@ LAUNCHES = Launches()
 
 
 def start(mode):
-    """Small cases take tensor descriptors too, which only large ones would otherwise."""
+    """Small cases take the paths, such as tensor descriptors, that are meant for large ones."""
     import torch
 
     from warpwright.evaluator.backends import LANGUAGES
+    from warpwright.synthesis import live_keys
     from warpwright.synthesis.emit import attention, matmul
     from warpwright.synthesis.lowering import products
 
     attention.WORTH_DESCRIBING, matmul.WORTH_DESCRIBING = 2**16, 2**18
     products.WORTH_COMPENSATING = 2**20
+    live_keys.FEWEST_KEYS, live_keys.FEWEST_SHARING = 256, 2
     torch.set_num_threads(1)
     LANGUAGES.load("triton").install(mode, "sm_90", LAUNCHES)
 

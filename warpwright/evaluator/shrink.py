@@ -1,7 +1,9 @@
 """Shapes small enough for Triton's interpreter, changing as little of the task as will do."""
 
+import ast
 import contextlib
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +30,8 @@ _FEWEST_PIXELS = 64
 _GROUPS_TRIED = 6
 _KEPT_DIVISOR = 128
 _SMALLEST_INNER = 8
+_SMALLEST_IN_LOOP = 16
+"""With fewer steps a loop stays unrolled, and its real kernel would go unchecked."""
 
 Shapes = dict[str, tuple[int, ...]]
 Constants = dict[str, Constant]
@@ -121,6 +125,7 @@ class _Shrinker:
             derived = derived_names(task.tree, task.constants) - set(cell.overrides)
             self._sizes = [size for size in _sizes(task.constants) if size.name not in derived]
         self._roles = {size: role for size in self._sizes if (role := self._role(size))}
+        self._loops = _loops_over_sizes(task.tree)
         self._ties: dict[_Size, Group] = {}
         """For a size that has been shrunk, those that went with it."""
 
@@ -173,7 +178,7 @@ class _Shrinker:
         constants = self._constants | overrides
         now = size.get(constants)
         for group in [self._ties[size]] if size in self._ties else self._groups(size, constants):
-            for number in _smaller(now, self._roles[size]):
+            for number in _smaller(now, self._roles[size], self._loops):
                 if not any(each.get(constants) * number % now for each in group):
                     yield group, overrides | _scaled(group, constants, number, now)
 
@@ -245,10 +250,19 @@ def _next_size(roles: dict[_Size, _Role], shapes: Shapes, constants: Constants) 
     return min(wanted, key=lambda size: (roles[size].rank, -size.get(constants)), default=None)
 
 
-def _smaller(number: int, role: _Role) -> list[int]:
+def _loops_over_sizes(tree: ast.AST) -> bool:
+    functions = (
+        n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name != "__init__"
+    )
+    loops = (n for function in functions for n in ast.walk(function) if isinstance(n, ast.For))
+    return any(re.search(r"\b(range|unbind|split)\(", ast.unparse(loop.iter)) for loop in loops)
+
+
+def _smaller(number: int, role: _Role, loops: bool) -> list[int]:
     """About half, keeping the powers of two that divide it; an odd size stays odd."""
     divisor = math.gcd(number, _KEPT_DIVISOR)
     half = number // 2
     options = [half | 1] if number % 2 else [half // divisor * divisor, half]
     smallest = _SMALLEST_INNER if role.innermost or role.builds_model else 2
+    smallest = _SMALLEST_IN_LOOP if loops and not role.builds_model else smallest
     return [option for option in dict.fromkeys(options) if smallest <= option < number]

@@ -23,6 +23,7 @@ from warpwright.synthesis.ir.expr import Dot, Mix, Unsupported, find
 from warpwright.synthesis.ir.ops import COMPARISONS
 from warpwright.synthesis.ir.program import Call, Program, Stage
 from warpwright.synthesis.library_attention import with_library_attention
+from warpwright.synthesis.live_keys import with_live_keys
 from warpwright.synthesis.lowering.builder import Strategy
 from warpwright.synthesis.lowering.lower import lower
 from warpwright.synthesis.rewrites import rewritten
@@ -156,7 +157,7 @@ class Planner:
         )
         if len(program.steps) > 8 * MOST_KERNELS:
             raise Unsupported("the graph falls into too many stages")
-        return in_place(fused(with_attention(program)))
+        return in_place(with_live_keys(fused(with_attention(program)), self.setting.sizes))
 
     def plan(self, program: Program) -> Plan:
         return Plan.of(self.graph, program, self.setting)

@@ -196,9 +196,12 @@ def attention_axes(stage: Stage, sizes: Mapping[str, int] | None = None) -> Atte
 
 
 def softmax_statistics(mix: Mix) -> list[Expr]:
-    """The maximum of the scores and the sum of their exponentials, which the loop keeps anyway."""
+    """The maximum of the scores and the sum of their exponentials, which the loop keeps anyway.
+
+    Where there is no softmax, it can keep the sum of the weights.
+    """
     if len(mix.args) < 3:
-        return []
+        return [Reduce("float32", mix.args[:1], "sum")]
     peak = Reduce("float32", mix.args[2:], "max")
     return [peak, Reduce("float32", (ops.op("exp", ops.sub(mix.args[2], peak)),), "sum")]
 

@@ -7,6 +7,8 @@ LONG = heads(*["2, 1, 300, 16"] * 3)
 MASKS = {
     "a huge number": "s.masked_fill(i > i[:, None], -1e9)",
     "the lowest number, added": "s + torch.full((300, 300), torch.finfo(s.dtype).min).triu(1)",
+    "zeros of a triangle": "s.masked_fill(torch.ones(300, 300, dtype=torch.bool).tril() == 0, -math.inf)",
+    "a window that wraps": "s.masked_fill(i > i[:, None] * 3 % 250, -math.inf)",
     "blocks": "s.masked_fill(i[:, None] // 70 != i // 70, -math.inf)",
     "causal blocks": "s.masked_fill(i[:, None] // 60 < i // 60, -math.inf)",
     "a distance": "s.masked_fill((i[:, None] - i).abs() > 90, -math.inf)",
@@ -22,6 +24,12 @@ def masked(source):
     return Case(f"{SCORES}s = {source}{WEIGHED}", LONG | {"sizes": "torch.tensor([7, 330])"})
 
 
+def by_data(source, mask, batch=1):
+    return Case(
+        f"{SCORES}s = {source}{WEIGHED}", heads(*[f"{batch}, 2, 300, 16"] * 3) | {"m": mask}
+    )
+
+
 SINK = QKV | {"sink": "randn(2, 1, 1) + 3"}
 ATTENTION = {
     **{f"masked by {name}": (masked(source), 1) for name, source in MASKS.items()},
@@ -29,6 +37,38 @@ ATTENTION = {
     "a huge number over padding": (
         masked("s.masked_fill((i > i[:, None]) | (i < sizes.view(2, 1, 1, 1)), -1e9)"),
         1,
+    ),
+    "documents": (by_data("s.where(m[:, None] == m, -math.inf)", "arange(300) // 130"), 3),
+    "padding": (
+        by_data(
+            "s.masked_fill(m, -1e9)", "arange(300) >= torch.tensor([0, 170]).view(2, 1, 1, 1)", 2
+        ),
+        2,
+    ),
+    "added padding, and causal": (
+        by_data(
+            "(s + m).masked_fill(i > i[:, None], -math.inf)",
+            "(arange(300) < 140) * torch.finfo(torch.float32).min",
+        ),
+        4,
+    ),
+    "rows that are masked whole": (
+        by_data("s + m", "torch.full((300, 300), -math.inf).triu(-70)"),
+        2,
+    ),
+    "weights divided by their sum": (
+        Case(
+            "w = (q @ k.mT).square().tril()\nreturn w @ v / (w.sum(-1, True) + 1)",
+            heads(*["2, 150, 16"] * 3, dtype="float32"),
+        ),
+        1,
+    ),
+    "the same, for one query": (
+        Case(
+            "w = (q @ k.mT).relu()\nreturn w / w.sum(-1, True) @ v",
+            heads("2, 1, 16", "2, 600, 16", "2, 600, 16"),
+        ),
+        2,
     ),
     "a sink": (
         Case(

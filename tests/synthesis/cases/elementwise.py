@@ -2,6 +2,11 @@ from tests.synthesis.cases.inputs import CUBE, IMAGE, INTS, RANGE, XY, X
 from tests.synthesis.harness import Case
 
 ELEMENTWISE = {
+    "diagonals": (
+        Case("x.diagonal(-3, 2, 1).exp(), torch.diag_embed(x[0, :, 0]) + torch.eye(12)", CUBE),
+        2,
+    ),
+    "patches": (Case("F.unfold(x, 3, padding=1, stride=2).relu()", IMAGE), 1),
     "hyperbolic": (Case("x.sinh(), (x / 1e4).sinh(), x.cosh(), (x / 4).tan()", X), 1),
     "complex rotation": (
         Case(

@@ -2,6 +2,7 @@ from tests.synthesis.cases.inputs import CUBE, IMAGE, LONG, RANGE, XY, X
 from tests.synthesis.harness import Case
 
 REDUCTIONS = {
+    "both extremes": (Case("tuple(x.aminmax(dim=1))", X), 1),
     "the front of a sort": (
         Case("v, i = x.sort(descending=True)\nreturn v[:, 1:4], i[:, 2], x.argsort()[..., :3]", X),
         1,

@@ -23,7 +23,7 @@ _SPELLED_OUT = """
     binary_cross_entropy_with_logits celu glu hardshrink huber_loss isinf isneginf isposinf
     log_sigmoid_forward logaddexp logit mse_loss nan_to_num roll smooth_l1_loss soft_margin_loss
     pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d replication_pad1d
-    replication_pad2d softshrink split threshold xlogy
+    replication_pad2d softshrink split threshold xlogy aminmax diag_embed im2col
 """
 """Operators that PyTorch's own decompositions turn into ones that the generator knows."""
 _DECOMPOSITIONS: dict[Any, Any] = get_decompositions(

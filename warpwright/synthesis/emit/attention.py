@@ -15,7 +15,7 @@ from warpwright.synthesis.emit.running_softmax import RunningSoftmax, needs_no_p
 from warpwright.synthesis.emit.text import grouped, tl_type
 from warpwright.synthesis.emit.tiling import digits, is_wide, power_of_two, powers
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Dot, Expr, Load, Mix, Op, find
+from warpwright.synthesis.ir.expr import Dot, Expr, Load, Mix, Op, Reduce, find
 from warpwright.synthesis.ir.program import Stage
 from warpwright.synthesis.ir.rewrite import Rewriter
 from warpwright.synthesis.shapes import (
@@ -68,6 +68,7 @@ class _Attention:
         self.dtype = self._weights_type()
         self.tf32 = all(dot.tf32 for dot in find(Dot, [axes.mix]))
         self.bounded = needs_no_peak(axes, self.dtype)
+        self.summed = bool(find(Reduce, axes.nest.values))
         rough = self.dtype in HALF and setting.device.backend == "cuda"
         cheapened = Rewriter(swap=_rough_tanh if rough else None)
         self.gate, self.score = cheapened(gate), cheapened(score[0]) if score else None
@@ -145,7 +146,7 @@ class _Attention:
             if key not in operand.variables
         }
         body.hoist(roots, [key, self.axes.depth])
-        state = RunningSoftmax(body, self.score, self.width.block, self.bounded)
+        state = self._state(body)
         ragged = overhangs(key, self.launch.space["BLOCK_N"])
         for start, at_edge, clear in self.ranges.loops(body, query.start, ragged, self.split):
             span = Span(key, "key", start, "BLOCK_N", ragged and at_edge, laid=1)
@@ -167,6 +168,9 @@ class _Attention:
             body.line(f"{state.mixed} = tl.dot({narrow}, {values}, {state.mixed}{precision})")
         return state
 
+    def _state(self, body: Body) -> RunningSoftmax:
+        return RunningSoftmax(body, self.score, self.width.block, self.bounded, self.summed)
+
     def _values_as_keys(self) -> Expr | None:
         """In a backward pass the values are the keys, whose tile is loaded already."""
         width, depth = self.axes.width, self.axes.depth
@@ -175,7 +179,7 @@ class _Attention:
 
     def _epilogue(self, body: Body, query: Span, state: RunningSoftmax) -> None:
         body.known[self.axes.mix] = state.mixed
-        body.known.update(zip(softmax_statistics(self.axes.mix), state.statistics(), strict=True))
+        body.known.update(zip(softmax_statistics(self.axes.mix), state.statistics(), strict=False))
         self.width.define(body, 1)
         for store in self.axes.nest.stores:
             self.operands.store(body, store, (query, replace(self.width, laid=1)))
@@ -187,7 +191,10 @@ class _Attention:
         tile = f"{rows}[:, None] * {width} + tl.arange(0, {width})[None, :]"
         live = f", mask=tl.arange(0, BLOCK_M)[:, None] < {text.size(self.axes.query.extent)}"
         per_query = [(f"{name}_ptr + {rows}", "") for name in SCRATCH[1:]]
-        return [(f"{SCRATCH[0]}_ptr + {tile}", live), *(per_query if self.score else ())]
+        return [
+            (f"{SCRATCH[0]}_ptr + {tile}", live),
+            *(per_query if self.score or self.summed else ()),
+        ]
 
     def _leave_parts(self, body: Body, state: RunningSoftmax, grid: str) -> dict[str, str]:
         values = [state.mixed, *state.rows]
@@ -204,7 +211,7 @@ class _Attention:
         return {f"{name}_ptr": name for name in SCRATCH}
 
     def _merge_parts(self, body: Body) -> RunningSoftmax:
-        state = RunningSoftmax(body, self.score, self.width.block, self.bounded)
+        state = self._state(body)
         with body.block("for part in tl.range(PARTS, loop_unroll_factor=8)"):
             places = zip(
                 SCRATCH, self._scratch(body, "tl.program_id(0) * PARTS + part"), strict=False

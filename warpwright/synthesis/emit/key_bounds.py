@@ -31,8 +31,8 @@ class Limit:
 
     at: Poly
     is_upper: bool
-    rises: bool
-    """Whether later queries have later limits, rather than earlier ones."""
+    rises: bool | None
+    """Whether later queries have later limits or earlier ones, if that can be told."""
 
 
 Band = list[Limit]
@@ -74,24 +74,30 @@ class KeyBounds:
         monotone = all(len(m) == 1 and _follows(m[0], query) for m in moving)
         rises = all(nonnegative(at.strides[m]) for m in moving)
         falls = all(nonnegative(-at.strides[m]) for m in moving)
-        known = variables_of(at) <= {query, *self._axes.batch}
-        return Limit(at, sign == -1, rises) if known and monotone and (rises or falls) else None
+        if not variables_of(at) <= {query, *self._axes.batch}:
+            return None
+        return Limit(at, sign == -1, rises if monotone and (rises or falls) else None)
 
     def source(self, body: Body, limit: Limit, first_query: str, everywhere: bool) -> str:
         """The limit of the query that sees the most, or with `everywhere` the least."""
-        at_end = (limit.rises == limit.is_upper) != everywhere
-        query = Symbol(first_query).poly + (Symbol("BLOCK_M").poly - 1) * at_end
+        latest = limit.is_upper != everywhere
+        query = Symbol(first_query).poly + (Symbol("BLOCK_M").poly - 1) * (limit.rises == latest)
 
         def named(atom: Atom) -> Poly | None:
             if isinstance(atom, _Given):
                 return Symbol(body.named(atom.value)).poly
-            return query if atom == self._axes.query else None
+            return query if atom == self._axes.query and limit.rises is not None else None
 
         source = body.index(limit.at.substitute(named))
+        if limit.rises is None:
+            source = f"tl.{'max' if latest else 'min'}({source})"
         if any(isinstance(atom, _Given) for atom in limit.at.atoms()):
             keys = body.index(self._axes.key.extent)
-            return f"tl.minimum(tl.maximum({source}, 0), {keys}).to(tl.int32)"
-        return source
+            source = f"tl.minimum(tl.maximum({source}, 0), {keys})"
+        if not source.startswith("tl."):
+            return source
+        hint = ("all_see" if everywhere else "some_see") + ("_until" if limit.is_upper else "_from")
+        return body.let(hint, f"{source}.to(tl.int32)")
 
 
 def _follows(atom: Atom, query: Atom) -> bool:

@@ -17,16 +17,18 @@ SAFE_SCORE = 52
 class RunningSoftmax:
     """`mixed` is the weighted sum of the values. With a score there are `peak` and `total` too."""
 
-    def __init__(self, body: Body, score: Expr | None, width: str, fixed: bool) -> None:
-        """With `fixed`, the peak stays at 0."""
-        self._body, self._fixed = body, fixed
+    def __init__(
+        self, body: Body, score: Expr | None, width: str, fixed: bool, summed: bool
+    ) -> None:
+        """With `fixed`, the peak stays at 0. `summed` asks for a total even without a score."""
+        self._body, self._fixed, self._scored = body, fixed, score is not None
         self._scale = None if score is None else _exponent_scale(score)
         self._exp = "tl.exp2" if self._scale else "_exp"
         self.mixed = body.let("mixed", f"tl.zeros([BLOCK_M, {width}], tl.float32)")
         self.rows: list[str] = []
         """The state that has one value for each query."""
-        if score is not None:
-            start = "0.0" if fixed else LOWEST
+        if self._scored or summed:
+            start = LOWEST if self._scored and not fixed else "0.0"
             self.rows.append(body.let("peak", f"tl.full([BLOCK_M], {start}, tl.float32)"))
             self.rows.append(body.let("total", "tl.zeros([BLOCK_M], tl.float32)"))
 
@@ -34,7 +36,11 @@ class RunningSoftmax:
         """The weights of one tile of keys; the state is rescaled to suit them."""
         body = self._body
         if score is None:
-            return f"tl.where({inside}, {body.value(gate)}, 0.0)" if inside else body.value(gate)
+            weights = f"tl.where({inside}, {body.value(gate)}, 0.0)" if inside else body.value(gate)
+            if self.rows:
+                weights = body.let("weights", weights)
+                body.line(f"{self.rows[1]} += tl.sum({weights}, 1)")
+            return weights
         peak, total = self.rows
         scores = body.value(factored(score)[0] if self._scale else score)
         scores = f'tl.where({inside}, {scores}, float("-inf"))' if inside else scores
@@ -69,8 +75,8 @@ class RunningSoftmax:
 
     def statistics(self) -> list[str]:
         """The scores' maximum and the sum of their exponentials, as columns."""
-        if not self.rows:
-            return []
+        if not self._scored:
+            return [f"{total}[:, None]" for total in self.rows[1:]]
         peak, total = (f"{name}[:, None]" for name in self.rows)
         natural = f"{peak} * {math.log(2)}" if self._scale else peak
         return [f"_true_peak({natural}, {total})", total]

@@ -146,6 +146,9 @@ def _folded(name: str, args: tuple[Expr, ...], dtype: str) -> Expr | None:
     values = [arg.value for arg in args if isinstance(arg, Const)]
     if name in COMPARISONS and isinstance(args[1], Const) and (choice := constant_choice(args[0])):
         return where(choice[0], op(name, choice[1], args[1]), op(name, choice[2], args[1]))
+    truth = operands(args[0], "cast")
+    if name in COMPARISONS and isinstance(args[1], Const) and truth and truth[0].dtype == "bool":
+        return where(truth[0], op(name, 1, args[1]), op(name, 0, args[1]))
     wraps = dtype in ("uint8", "int8", "int16")
     if name not in _FOLDS or len(values) < len(args) or wraps:
         return None

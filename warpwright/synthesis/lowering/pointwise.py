@@ -227,6 +227,12 @@ for _names, _fill in _FILLS.items():
     lowers(*_names.split())(lambda b, *args, fill=_fill: _filled(b, fill(*args)))
 
 
+@lowers("eye")
+def _eye(b: Builder, *_: Any) -> Tensor:
+    dtype = b.dtype
+    return b.result(lambda at: cast(op("eq", position(at[0]), position(at[1])), dtype))
+
+
 @lowers("tensor")
 def _literal(b: Builder, values: Sequence[Number], *_: Any) -> Tensor:
     """A short table goes into the kernel: making it on the host would wait for the device."""

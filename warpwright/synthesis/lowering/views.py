@@ -110,6 +110,17 @@ def _unfold(b: Builder, x: Tensor, dim: int, _: Size, step: Size) -> Tensor:
     return b.result(lambda at: x(put(at[:-1], axis, at[axis] * step + at[-1])))
 
 
+@lowers("diagonal")
+def _diagonal(b: Builder, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    shifts = {first % x.rank: max(-offset, 0), second % x.rank: max(offset, 0)}
+
+    def rule(at: list[Poly]) -> Expr:
+        others = iter(at)
+        return x([at[-1] + shifts[a] if a in shifts else next(others) for a in range(x.rank)])
+
+    return b.result(rule)
+
+
 @lowers("cat")
 def _cat(b: Builder, tensors: Sequence[Tensor], dim: int) -> Tensor:
     axis, dtype = dim % len(b.shape), b.dtype
