@@ -1,4 +1,4 @@
-"""Servers and workers forked from one parent that has imported them, which takes seconds."""
+"""Commands, servers and workers, forked from one parent that has done their slow imports."""
 
 import gc
 import multiprocessing
