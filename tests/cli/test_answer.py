@@ -9,6 +9,7 @@ import pytest
 
 from tests.agents.modelled.bench import design, edit, idea, whole
 from tests.graph.scripted import SimulatedGpu
+from warpwright.agents.models.provider import Reply
 from warpwright.cli.main import main
 from warpwright.contract.settings import Settings
 from warpwright.store.store import Store
@@ -86,6 +87,16 @@ def test_one_of_several_questions_must_be_named(bench, cli):
     code, result = cli("answer", run_id, "--key", "trial-3", stdin=whole(100))
     assert [question["key"] for question in result["open"]] == ["trial-2"]
     assert "trial-3" not in bench.drive(run_id).run.summary
+
+
+def test_a_trial_whose_model_gave_out_leaves_a_gap_in_the_numbers(bench, cli):
+    def reply(prompt):
+        return Reply("refused") if "Direction: A" in prompt.body else whole(200)
+
+    bench.script(algorithmist=[design(idea("A"), idea("B"))], implementer=[reply])
+    run_id = bench.run(fan_out=2).run.id
+    assert cli("show", run_id, "--candidate", 3)[1]["number"] == 3
+    assert cli("show", run_id, "--candidate", 2)[1]["mend"] == "It has 1, 3."
 
 
 def test_seeds_move_to_another_home_as_reports(bench, cli, monkeypatch, tmp_path):

@@ -28,10 +28,9 @@ def command(
             emit(summarise(ledger))
         else:
             console().print(views.whole_run(ledger))
-    elif not 1 <= candidate <= len(ledger.candidates):
-        raise NotFoundError(
-            f"The run has no candidate {candidate}.", f"It has {len(ledger.candidates)}."
-        )
+    elif candidate not in (numbers := sorted(each.number for each in ledger.candidates)):
+        listed = ", ".join(map(str, numbers)) or "none"
+        raise NotFoundError(f"The run has no candidate {candidate}.", f"It has {listed}.")
     elif json:
         emit(ledger.candidate(candidate))
     else:
