@@ -18,7 +18,8 @@ from warpwright.contract.readings import Precision, TensorSpec
 from warpwright.evaluator.gradients import backward_of, step
 from warpwright.evaluator.operations import may_use_tf32
 from warpwright.evaluator.precision.modes import Nudge, RefuseRawPointers, Widen, widened
-from warpwright.evaluator.precision.ruler import Ruler, ruler_for
+from warpwright.evaluator.precision.positions import ruler_for
+from warpwright.evaluator.precision.ruler import Ruler
 from warpwright.evaluator.task import Task
 from warpwright.evaluator.tensors import (
     STATE_PREFIX,
