@@ -14,6 +14,7 @@ import typer
 
 from tests.service.harness import Service, until
 from warpwright.cli.main import build_app
+from warpwright.graph.wiring import EDGES, build_graph
 from warpwright.service.batch_files.files import DiskFiles
 from warpwright.service.batch_files.reader import read_batch
 from warpwright.service.submission import Options
@@ -93,6 +94,20 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_architectures_graph_is_the_codes():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    drawn = {
+        (source, turn, target)
+        for source, turns, target in re.findall(r"(\w+) -->(?:\|(.*)\|)? (\w+)", page)
+        for turn in (turns or "go on").split(", ")
+    }
+    edges = build_graph(run=None).compile().get_graph().edges
+    inner = (edge for edge in edges if "__" not in edge.source + edge.target)
+    assert {(source, target) for source, _, target in drawn} == {e[:2] for e in inner}
+    turns = {(node.__name__, *edge) for node, own in EDGES.items() for edge in own.items()}
+    assert drawn - turns == {("drafter", "go on", "evaluator")}
 
 
 def test_the_example_batch_has_no_bad_row():
