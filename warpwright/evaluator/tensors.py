@@ -141,14 +141,15 @@ def span_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided((span_length(tensor.shape, tensor.stride()),), (1,))
 
 
+def bits_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Its values as integers of their own width."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
+
+
 def same_bits(left: torch.Tensor, right: torch.Tensor) -> bool:
-    if left.is_complex():
-        left, right = (
-            torch.view_as_real(left.resolve_conj()),
-            torch.view_as_real(right.resolve_conj()),
-        )
-    bits = _INTEGER_OF_SIZE[left.element_size()]
-    return left.dtype == right.dtype and torch.equal(left.view(bits), right.view(bits))
+    return left.dtype == right.dtype and torch.equal(bits_of(left), bits_of(right))
 
 
 def can_vary(tensor: torch.Tensor) -> bool:

@@ -41,7 +41,6 @@ COPIES = {
         lambda x: copy((copy(x).half() @ x.half()).float()),
     ),
     "narrowed into a buffer": ("(x @ x).half()", lambda x: x.half().copy_(copy(x @ x))),
-    "that widens": ("(x @ x).double()", lambda x: own(torch.Tensor.double, x @ x)),
 }
 WORK = {
     "before the product": ("(x * 2) @ x", lambda x: own(torch.mul, x, 2) @ x),
@@ -54,6 +53,7 @@ WORK = {
     "a bound on one value": ("(x[0] @ x[0]).relu()", lambda x: own(torch.relu, x[0] @ x[0])),
     "an epsilon": ("x @ x + 1e-11", lambda x: own(torch.add, x @ x, 1e-11)),
     "a narrowing cast": ("(x @ x).half()", lambda x: own(torch.Tensor.half, x @ x)),
+    "a widening one": ("(x @ x).double()", lambda x: own(torch.Tensor.double, x @ x)),
     "a shuffle": ("x.flip(1) @ x", lambda x: own(torch.fliplr, x) @ x),
     "an update of the input": ("x.mul_(1) @ x", lambda x: copy(x @ x)),
 }

@@ -134,7 +134,8 @@ class Bench:
         reply = contestant.ask(request)
         answer = Answer(reply, started, time.perf_counter() - started)
         self._loaded[contestant] = self.trials
-        contestant.count_calls(self._scene, len(frames))
+        if style != "traced":  # whose results cannot be judged
+            contestant.count_calls(self._scene, len(frames))
         return answer
 
     def results(self, frame: int) -> Tensors:

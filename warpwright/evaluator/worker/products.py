@@ -1,7 +1,7 @@
 """Telling whether a call only moves values into a library's products and out of them.
 
 The call is made on values of the worker's choosing, which also take the place of each product's
-result. Tensors are known by a checksum that a copy keeps however it is ordered, widened or cut up.
+result. Tensors are known by a checksum that a copy keeps however it is ordered or cut up.
 """
 
 import itertools
@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from warpwright.evaluator.tensors import can_vary
+from warpwright.evaluator.tensors import bits_of, can_vary
 from warpwright.evaluator.worker.messages import Fill
 
 _PART = 1 << 24
-"""Elements that are widened at a time."""
+"""Elements that are hashed at a time."""
 _SLICES_TRIED = 16
 _MIXER = 0x2545F4914F6CDD1D
 _MODULUS = 1 << 64
@@ -125,9 +125,7 @@ def _checksum(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.numel() > _PART:
         first, second = tensor.chunk(2, dim=tensor.shape.index(max(tensor.shape)))
         return _checksum(first) + _checksum(second)
-    if tensor.is_floating_point() and tensor.element_size() == 1:  # some have no conversions
-        tensor = tensor.view(torch.uint8)
-    bits = (tensor.real.double() + 0.0).view(torch.int64)
+    bits = bits_of(tensor).long()
     for _ in range(2):
         bits = (bits ^ (bits >> 32)) * _MIXER
     return (bits ^ (bits >> 32)).sum()
