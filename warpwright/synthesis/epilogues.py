@@ -112,10 +112,8 @@ def _without_gathers(reader: Stage, source: Stage) -> Stage:
         ):
             return None
         for whole in streamed:
-            label = exact_quotient(
-                node.offset - whole.offset + whole.offset.stride(column) * column.poly,
-                whole.offset.stride(column),
-            )
+            stride = whole.offset.stride(column)
+            label = exact_quotient(node.offset - whole.offset + stride * column.poly, stride)
             if label is not None and nonnegative(label) and nonnegative(column.extent - 1 - label):
                 hit = ops.op("eq", position(column.poly, "int32"), position(label, "int32"))
                 at_label = Rewriter({column: label})(whole) == node

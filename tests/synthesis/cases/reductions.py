@@ -150,6 +150,20 @@ LONG_ROWS = {
         ),
         2,
     ),
+    "spread of a narrow distribution": (
+        Case(
+            "i = arange(9001.0)\np = (x - (i - 8000) ** 2 / 8).softmax(-1)\n"
+            "return (p * (i - (p * i).sum(-1, True)) ** 2).sum(-1)",
+            LONG,
+        ),
+        1,
+    ),
+    "variance below the maximum": (Case("(x - x.amax(-1, True)).var(-1)", LONG), 1),
+    "range of integers": (
+        Case("(i - i.amin(-1, True)).amax(-1)", {"i": "randint(2**40, (3, 9001))"}),
+        1,
+    ),
+    "huge scores": (Case("((x * 1e31).log_softmax(-1) * y.abs()).mean(-1)", TWO_LONG), 1),
     "soft labels": (Case("(y * (x - x.logsumexp(-1, True))).mean(-1)", TWO_LONG), 1),
     "smoothed labels": (
         Case("F.cross_entropy(x, t, label_smoothing=0.3)", LONG | {"t": "randint(9001, (3,))"}),

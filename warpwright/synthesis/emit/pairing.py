@@ -11,12 +11,20 @@ from warpwright.synthesis.emit.statistics import Exponential, Moments, Place, St
 from warpwright.synthesis.emit.weighted import Weighted
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import Expr, Reduce, find
-from warpwright.synthesis.ir.softmaxes import Term, term_of
+from warpwright.synthesis.ir.softmaxes import term_of
 
 
 def statistics(values: Iterable[Expr], columns: Poly) -> list[Statistic]:
     """The reductions among the values, paired where one pass serves two, operands first."""
     nodes = find(Reduce, values)
+    sums = {node: term for node in nodes if (term := term_of(node))}
+    if all(term.is_weight for term in sums.values()):
+        return _in_pairs(nodes, columns)
+    weighted = Weighted.of(sums)
+    return [weighted, *_in_pairs([n for n in nodes if n not in weighted.members], columns)]
+
+
+def _in_pairs(nodes: Sequence[Reduce], columns: Poly) -> list[Statistic]:
     found: dict[Reduce, Statistic] = {node: Statistic((node,)) for node in nodes}
     for node in nodes:
         if node.kind.startswith("arg"):
@@ -27,11 +35,7 @@ def statistics(values: Iterable[Expr], columns: Poly) -> list[Statistic]:
         elif (pair := _pair(node, columns)) and type(found.get(pair.members[0])) is Statistic:
             found[pair.members[0]] = pair
             del found[node]
-    sums = {node: term for node in nodes if (term := term_of(node))}
-    if all(term == Term(weight=term.weight) for term in sums.values()):
-        return list(found.values())
-    weighted = Weighted.of(sums)
-    return [weighted, *(s for s in found.values() if s.members[0] not in weighted.members)]
+    return list(found.values())
 
 
 def _pair(node: Reduce, columns: Poly) -> Statistic | None:

@@ -116,7 +116,8 @@ class Weighted(Exponential):
         sources = []
         for term, total in sums.items():
             decay = f"{decays[term.weight]} * " if term.weight else ""
-            shift = f" + {decay}{below[term.centre]} * {sums[_twin(term)]}" if term.centre else ""
+            twin = decay + sums[_twin(term)]
+            shift = f" + _weigh({twin}, {below[term.centre]})" if term.centre else ""
             sources.append(decay + total + shift)
         return sources
 

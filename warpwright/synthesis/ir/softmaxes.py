@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
+from itertools import product
 
 from warpwright.analysis.sizes import Poly
 from warpwright.synthesis.ir import ops
@@ -34,6 +36,11 @@ class Term:
     """The `y` of `y - max y`."""
 
     @property
+    def is_weight(self) -> bool:
+        """Whether it is `exp(x - max x)` alone."""
+        return self.weight is not None and self == Term(weight=self.weight)
+
+    @property
     def scores(self) -> list[Expr]:
         return [score for score in (self.weight, self.centre) if score]
 
@@ -57,7 +64,7 @@ def taken_apart(columns: Poly) -> Rewriter:
     """Takes every sum apart that can be, and row constants out of maxima."""
 
     def apart(node: Expr) -> Expr | None:
-        if not isinstance(node, Reduce) or not find(Reduce, node.args):
+        if not isinstance(node, Reduce) or node.dtype != "float32" or not find(Reduce, node.args):
             return None
         if node.kind == "max" and (parts := ops.operands(node.args[0], "sub")):
             plain = not _by_column(parts[1]) and not find(Reduce, parts[:1])
@@ -73,11 +80,13 @@ def taken_apart(columns: Poly) -> Rewriter:
 
 def term_of(node: Reduce) -> Term | None:
     """The one term that a reduction sums, if it is such a sum and involves a maximum."""
-    terms = terms_of(node.args[0]) if node.kind == "sum" else None
-    plain = [term for term, factor in (terms or {}).items() if factor == _ONE and term.scores]
-    return plain[0] if terms and len(terms) == len(plain) == 1 else None
+    if node.kind != "sum" or not (terms := terms_of(node.args[0])):
+        return None
+    (term, factor), *others = terms.items()
+    return term if not others and factor == _ONE and term.scores else None
 
 
+@lru_cache(maxsize=1024)  # a value may be used many times over
 def terms_of(value: Expr) -> Terms | None:
     if value.dtype != "float32":
         return None
@@ -121,7 +130,7 @@ def _is_a_limit(test: Expr, special: Expr, usual: Expr) -> bool:
 
 
 def _is_weight(terms: Terms | None) -> bool:
-    return [term.weight and term == Term(weight=term.weight) for term in terms or ()] == [True]
+    return terms is not None and len(terms) == 1 and next(iter(terms)).is_weight
 
 
 def _sum(left: Terms | None, right: Terms | None) -> Terms | None:
@@ -136,17 +145,16 @@ def _negated(terms: Terms | None) -> Terms | None:
 
 
 def _product(left: Terms | None, right: Terms | None) -> Terms | None:
-    if not left or not right:
+    """Two sums are not multiplied out: the terms of `(x - mean)^2` would cancel."""
+    if not left or not right or min(len(left), len(right)) > 1:
         return None
-    total: Terms | None = {}
-    for a, first in left.items():
-        for b, second in right.items():
-            if (a.weight and b.weight) or (a.centre and b.centre) or total is None:
-                return None
-            term = Term(ops.mul(a.gate, b.gate), a.weight or b.weight, a.centre or b.centre)
-            own = {term: ops.mul(first, second)}
-            total = _sum(total, own) if total else own
-    return total
+    products: list[Terms | None] = []
+    for (a, first), (b, second) in product(left.items(), right.items()):
+        if (a.weight and b.weight) or (a.centre and b.centre):
+            return None
+        term = Term(ops.mul(a.gate, b.gate), a.weight or b.weight, a.centre or b.centre)
+        products.append({term: ops.mul(first, second)})
+    return reduce(_sum, products)
 
 
 def _exponential(terms: Terms | None) -> Terms | None:
