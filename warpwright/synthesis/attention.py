@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from warpwright.analysis.sizes import ZERO, Poly, Var
+from warpwright.analysis.dtypes import HALF
+from warpwright.analysis.sizes import ZERO, Poly
 from warpwright.synthesis.fusion import by_dependence
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.axes import fills
@@ -34,7 +35,7 @@ def with_attention(program: Program) -> Program:
             (*earlier, mixed), expander = found
             steps = [*program.steps[:number], *earlier, mixed, *program.steps[number + 1 :]]
             tried = _with_late_division(replace(program, steps=tuple(steps)), mixed).pruned()
-            tried = _with_statistics(tried, mixed, expander)
+            tried = _with_statistics(tried, mixed, expander.rows)
             if not any(step.writes & expander.products for step in tried.steps):
                 return with_attention(tried)
     return program
@@ -124,13 +125,10 @@ class _Expander:
 
 def _mixed(weights: Expr, values: Expr, dot: Dot) -> Expr:
     """The weighted sum of values, with what does not vary along the keys taken out of it."""
-    if ops.rounding_of(weights):
-        return _mixed(weights.args[0], values, dot)
-    if (
-        (choice := ops.operands(weights, "where"))
-        and not _by_key(choice[0])
-        and choice[1] == const(0)
-    ):
+    if ops.rounding_of(weights) in HALF:
+        return _unrounded(weights, values, dot)
+    choice = ops.operands(weights, "where")
+    if choice and not _by_key(choice[0]) and choice[1] == const(0):
         return ops.where(choice[0], 0, _mixed(choice[2], values, dot))
     if (parts := ops.operands(weights, "div")) and not _by_key(parts[1]):
         return ops.div(_mixed(parts[0], values, dot), parts[1])
@@ -151,6 +149,17 @@ def _mixed(weights: Expr, values: Expr, dot: Dot) -> Expr:
     )
 
 
+def _unrounded(weights: Expr, values: Expr, dot: Dot) -> Expr:
+    """Weights that fit float16 may not fit it without their divisor, unless they are a softmax."""
+    exact = weights.args[0]
+    mixed = _mixed(exact, values, dot)
+    if ops.rounding_of(weights) != "float16" or all(mix.args[2:] for mix in find(Mix, [mixed])):
+        return mixed
+    if find(Reduce, [exact]):
+        raise Unsupported("the weights are normalised before they are narrowed")
+    return Mix("float32", (exact, values), dot.operands, dot.source)
+
+
 def _gated(value: Expr, gate: Expr) -> Expr:
     mixes = find(Mix, [value])
     parts: dict[Expr, Expr] = {
@@ -159,15 +168,20 @@ def _gated(value: Expr, gate: Expr) -> Expr:
     return Rewriter(parts=parts)(value)
 
 
+def _keys(mixed: Stage) -> Poly:
+    return next(axis.extent for axis in bound_axes(mixed.values) if isinstance(axis, Column))
+
+
 def _by_key(value: Expr) -> bool:
     return any(isinstance(axis, Column | Depth) for axis in value.variables)
 
 
-def _with_statistics(program: Program, mixed: Stage, expander: _Expander) -> Program:
+def _with_statistics(program: Program, mixed: Stage, rows: set[Poly]) -> Program:
     """Attention stores the scores' maxima and sums where others read them too."""
-    if mixed not in program.steps or len(expander.rows) != 1:
+    if mixed not in program.steps or len(rows) != 1:
         return program
-    (row,), wanted = expander.rows, softmax_statistics(find(Mix, mixed.values)[0])
+    (row,), wanted = rows, softmax_statistics(find(Mix, mixed.values)[0])
+    expander = _Expander(program, _keys(mixed))
     stores = {
         stage: Store(buffer, row, value)
         for buffer, stage in definitions(program).items()
@@ -186,7 +200,6 @@ def _with_statistics(program: Program, mixed: Stage, expander: _Expander) -> Pro
 
 def _with_late_division(program: Program, mixed: Stage) -> Program:
     """Where the sum of the weights divides the product afterwards, the same pass supplies it."""
-    keys: list[Var] = [axis for axis in bound_axes(mixed.values) if isinstance(axis, Column)]
     readers = [s for s in program.steps if s.reads & mixed.writes]
     reader = readers[0] if len(readers) == 1 else None
     if not isinstance(reader, Stage) or not reader.is_pointwise or reader.multiplies:
@@ -195,7 +208,7 @@ def _with_late_division(program: Program, mixed: Stage) -> Program:
     parts: dict[Expr, Expr] = {
         load: Rewriter({mixed.row: load.offset})(mixed.values[0]) for load in own
     }
-    expander = _Expander(program, keys[0].extent)
+    expander = _Expander(program, _keys(mixed))
     stores = tuple(replace(store, value=expander(store.value)) for store in reader.stores)
     joined = replace(reader, stores=stores, origins=mixed.origins).rewritten(Rewriter(parts=parts))
     try:

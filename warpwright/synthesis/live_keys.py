@@ -21,6 +21,7 @@ from warpwright.synthesis.ir.expr import (
     Load,
     Mix,
     Reduce,
+    Unsupported,
     const,
     find,
     load,
@@ -40,7 +41,10 @@ def with_live_keys(program: Program, sizes: Mapping[str, int]) -> Program:
     names = (name for n in count(1) if (name := "live_keys" + f"{n}" * (n > 1)) not in taken)
     steps: list[Step] = []
     for step in program.steps:
-        steps += _ranged(step, sizes, names) if isinstance(step, Stage) else [step]
+        try:
+            steps += _ranged(step, sizes, names) if isinstance(step, Stage) else [step]
+        except Unsupported:
+            steps.append(step)
     return replace(program, steps=tuple(steps))
 
 
@@ -66,27 +70,37 @@ def _ranged(stage: Stage, sizes: Mapping[str, int], names: Iterator[str]) -> lis
     last = Reduce("int32", (ops.where(dead, -1, place),), "max")
     stores = (Store(ends, row, first), Store(ends, rows + row, last))
 
-    digits = dict(
-        zip(nest.axes, unflatten(stage.row.poly, [a.extent for a in nest.axes]), strict=True)
-    )
-    at = flatten([digits[axis] for axis in own], extents)
-    inside = ops.op(
-        "and", ops.op("ge", place, load(ends, at)), ops.op("le", place, load(ends, rows + at))
-    )
+    digits = unflatten(stage.row.poly, [axis.extent for axis in nest.axes])
+    at = flatten([digits[nest.axes.index(axis)] for axis in own], extents)
+    lowest, highest = load(ends, at), load(ends, rows + at)
+    inside = ops.op("and", ops.op("ge", place, lowest), ops.op("le", place, highest))
     ranged = Rewriter(parts={score: ops.where(inside, score, -math.inf)})
     return [Stage(rows, key.extent, stores, ("live_keys",)), stage.rewritten(ranged)]
 
 
 def _mask(score: Expr) -> Expr:
     """What is added to the product, or put in its place, leaving out what cannot mask it."""
+    if isinstance(score, Dot):
+        return const(0)
     if not find(Dot, [score]):
-        masks = _is_data(score) or any(c.value <= MASKED for c in find(Const, [score]))
-        return score if masks else const(0)
+        return score if _is_data(score) or any(map(_may_be_huge, walk([score]))) else const(0)
     if (choice := ops.operands(score, "where")) and not find(Dot, choice[:1]):
         return ops.where(choice[0], _mask(choice[1]), _mask(choice[2]))
-    if terms := ops.operands(score, "add"):
-        return ops.add(*map(_mask, terms))
-    return _mask(score.args[0]) if ops.rounding_of(score) else const(0)
+    for name in ("add", "sub"):
+        if terms := ops.operands(score, name):
+            return ops.op(name, *map(_mask, terms))
+    if ops.rounding_of(score):
+        return _mask(score.args[0])
+    scales = ops.operands(score, "mul") or ops.operands(score, "div")
+    if any(_mask(x) != const(0) for x in score.args if find(Dot, [x]) or not scales):
+        raise Unsupported("a hidden mask may leave only those keys that the others mask")
+    return const(0)
+
+
+def _may_be_huge(node: Expr) -> bool:
+    return (
+        abs(node.value) >= -MASKED if isinstance(node, Const) else bool(ops.operands(node, "log"))
+    )
 
 
 def _is_dead(mask: Expr) -> Expr:

@@ -30,6 +30,7 @@ def by_data(source, mask, batch=1):
     )
 
 
+LEFT_PADDING = "(arange(300) < 140) * -1e9"
 SINK = QKV | {"sink": "randn(2, 1, 1) + 3"}
 ATTENTION = {
     **{f"masked by {name}": (masked(source), 1) for name, source in MASKS.items()},
@@ -51,6 +52,30 @@ ATTENTION = {
             "(arange(300) < 140) * torch.finfo(torch.float32).min",
         ),
         4,
+    ),
+    "added padding, and causal before the scale": (
+        by_data("s.masked_fill(i > i[:, None], -math.inf) / 2 + m", LEFT_PADDING),
+        1,
+    ),
+    "added padding, and causal subtracted": (
+        by_data("s - 1e12 * (i > i[:, None]) + m", LEFT_PADDING),
+        4,
+    ),
+    "added padding, and causal as a logarithm": (
+        by_data("s + (i <= i[:, None]).log() + m", LEFT_PADDING),
+        4,
+    ),
+    "a length that stands for no limit": (
+        by_data("s.where(i <= m, -math.inf)", "torch.tensor(2**63 - 1)"),
+        1,
+    ),
+    "one after another": (
+        Case("for _ in range(2):\n    q = (q @ k.mT / 5).softmax(-1) @ v\nreturn q", QKV),
+        2,
+    ),
+    "weights that fit half precision once divided": (
+        Case("return ((q @ k.mT).float() ** 4 / z).half() @ v", QKV | {"z": "rand(150, 1) + 1e5"}),
+        1,
     ),
     "rows that are masked whole": (
         by_data("s + m", "torch.full((300, 300), -math.inf).triu(-70)"),

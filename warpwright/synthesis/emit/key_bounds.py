@@ -12,6 +12,8 @@ from warpwright.synthesis.ir.expr import Expr, Holds, Lookup, Op, as_index, vari
 from warpwright.synthesis.ir.masks import Fact, implied
 from warpwright.synthesis.shapes import AttentionAxes
 
+FARTHEST = 2**40
+"""Data is clamped to this, so that a limit made from "no limit" cannot overflow."""
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _MARGINS = {"ge": [(1, 0)], "gt": [(1, -1)], "le": [(-1, 0)], "lt": [(-1, -1)], "ne": []}
 _MARGINS["eq"] = _MARGINS["ge"] + _MARGINS["le"]
@@ -59,24 +61,19 @@ class KeyBounds:
         return [[x for (band,) in found for x in band]] if all(len(b) == 1 for b in found) else []
 
     def _limit(self, margin: Poly) -> Limit | None:
+        """Solves `margin >= 0` for the key, which may appear as the number of its block."""
         key, query = self._axes.key, self._axes.query
-        block = next(
-            (a for a in margin.atoms() if isinstance(a, Floor) and a.numerator == key.poly), key
-        )
+        blocks = (a for a in margin.atoms() if isinstance(a, Floor) and a.numerator == key.poly)
+        block = next(blocks, key)
         sign = margin.stride(block).constant
         if sign not in (1, -1):
             return None
         rest = margin - block.poly * sign
-        at = (-rest if sign == 1 else rest + 1) * (
-            block.denominator if isinstance(block, Floor) else 1
-        )
-        moving = [m for m in at.strides if any(query in variables_of(a.poly) for a in m)]
-        monotone = all(len(m) == 1 and _follows(m[0], query) for m in moving)
-        rises = all(nonnegative(at.strides[m]) for m in moving)
-        falls = all(nonnegative(-at.strides[m]) for m in moving)
+        width = block.denominator if isinstance(block, Floor) else 1
+        at = (-rest if sign == 1 else rest + 1) * width
         if not variables_of(at) <= {query, *self._axes.batch}:
             return None
-        return Limit(at, sign == -1, rises if monotone and (rises or falls) else None)
+        return Limit(at, sign == -1, _rises(at, query))
 
     def source(self, body: Body, limit: Limit, first_query: str, everywhere: bool) -> str:
         """The limit of the query that sees the most, or with `everywhere` the least."""
@@ -100,6 +97,15 @@ class KeyBounds:
         return body.let(hint, f"{source}.to(tl.int32)")
 
 
+def _rises(limit: Poly, query: Atom) -> bool | None:
+    moving = [m for m in limit.strides if any(query in variables_of(a.poly) for a in m)]
+    if not all(len(m) == 1 and _follows(m[0], query) for m in moving):
+        return None
+    if all(nonnegative(limit.strides[m]) for m in moving):
+        return True
+    return False if all(nonnegative(-limit.strides[m]) for m in moving) else None
+
+
 def _follows(atom: Atom, query: Atom) -> bool:
     """Whether it is the query's position, or the number of its block."""
     return atom == query or (isinstance(atom, Floor) and atom.numerator == query.poly)
@@ -113,9 +119,8 @@ def _margins(test: Expr, truth: bool) -> list[Poly]:
     if test.args[0].dtype not in ("int32", "int64"):
         return []
     gap = _integer(test.args[0]) - _integer(test.args[1])
-    return [
-        gap * sign + shift for sign, shift in _MARGINS[test.name if truth else _OPPOSITE[test.name]]
-    ]
+    name = test.name if truth else _OPPOSITE[test.name]
+    return [gap * sign + shift for sign, shift in _MARGINS[name]]
 
 
 def _integer(value: Expr) -> Poly:
@@ -124,4 +129,5 @@ def _integer(value: Expr) -> Poly:
     for name, sign in (("add", 1), ("sub", -1)):
         if parts := ops.operands(value, name):
             return _integer(parts[0]) + _integer(parts[1]) * sign
-    return _Given(value, ZERO).poly
+    above = ops.op("maximum", ops.cast(value, "int64"), -FARTHEST)
+    return _Given(ops.op("minimum", above, FARTHEST), ZERO).poly
