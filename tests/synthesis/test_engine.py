@@ -4,7 +4,7 @@ import torch
 from tests.synthesis import harness
 from tests.synthesis.cases import ALL
 from tests.synthesis.cases.attention import MASKS
-from tests.synthesis.cases.inputs import X
+from tests.synthesis.cases.inputs import X, heads
 from tests.synthesis.harness import Case
 from warpwright.contract.contract import Constraints, Tolerance
 from warpwright.evaluator.protocol import TraceJob
@@ -100,6 +100,24 @@ def test_a_loop_that_mixes_its_state_is_still_right(interpret):
         return torch.stack(states)
     """
     assert interpret(Case(body, X)).launches
+
+
+def test_a_loop_may_sum_a_single_number(interpret):
+    assert interpret(Case("torch.stack([x[t, 0].sum(-1).sin() for t in range(5)])", X)).launches
+
+
+@pytest.mark.parametrize("keys", ["x > 0", "(x > 0).int()"])
+def test_a_sort_of_integers_keeps_the_order_of_its_ties(interpret, keys):
+    outcome = interpret(Case(f"({keys}).argsort(-1, descending=True)[:, :5]", X))
+    assert outcome.library[outcome.first] == ("sort",)
+
+
+@pytest.mark.parametrize(
+    "weights", ["(w / w.sum(-1, True)).half()", "(s / 5).softmax(-1).to(torch.float8_e5m2).half()"]
+)
+def test_weights_are_narrowed_where_the_reference_narrows_them(interpret, weights):
+    inputs = heads(*["2, 70, 32"] * 3, dtype="float32") | {"v": "randn(2, 70, 32).half()"}
+    assert interpret(Case(f"s = q @ k.mT\nw = s.exp()\nreturn {weights} @ v", inputs)).launches
 
 
 def test_every_starting_point_is_right(interpret):

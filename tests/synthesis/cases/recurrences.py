@@ -67,6 +67,32 @@ RECURRENCES = {
     "not linear": (loop("(a[:, t] * state + x[:, t]).tanh()", start="h", length=40), 1),
     "a square": (loop("state * state * a[:, t] / 9 + x[:, t] / 9"), 1),
     "a running maximum": (loop("torch.maximum(state * 0.9, x[:, t])", start="x[:, 0]"), 1),
+    "a reset forgets NaN": (
+        loop("torch.where(x[:, t] > 0, x[:, t], state)", start="torch.full_like(h, math.nan)"),
+        1,
+    ),
+    "rounded in each step": (loop("(state + x[:, t]).bfloat16().float()", start="h * 300"), 1),
+    "a loop within a step": (
+        written("""
+            ys = []
+            for t in range(5):
+                for _ in range(24):
+                    h = 0.4 * h + a[:, t] * h
+                ys.append(h := h + x[:, t])
+            return torch.stack(ys, 1)
+        """),
+        1,
+    ),
+    "a sum feeds a state that many results share": (
+        written("""
+            state, ys = h, []
+            for t in range(9):
+                state = (state * a[:, t]).sum(-1, True).tanh() + x[:, t]
+                ys.append((state[:, None] * a).sum(-1))
+            return torch.stack(ys, 1)
+        """),
+        1,
+    ),
     "read out by a maximum": (loop("a[:, t] * state + x[:, t]", result="state.amax(-1)"), 2),
     "only the end": (loop("a[:, t] * state + x[:, t]", stacked="state", length=20), 1),
     "no slices": (

@@ -1,5 +1,7 @@
 """The schedule of a loop that no scan can stand for: the states stay in registers throughout."""
 
+from collections.abc import Mapping
+from functools import partial
 from math import prod
 
 from warpwright.analysis.sizes import Poly, Var
@@ -7,8 +9,8 @@ from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Knob, Launch, Setting
 from warpwright.synthesis.emit.rows import Rows
+from warpwright.synthesis.emit.statistics import Statistic
 from warpwright.synthesis.emit.tiling import power_of_two
-from warpwright.synthesis.emit.within_block import at_once
 from warpwright.synthesis.ir.axes import Nest
 from warpwright.synthesis.ir.expr import (
     Aside,
@@ -38,9 +40,7 @@ def stepwise(name: str, stage: Stage, setting: Setting) -> Launch:
     rows = Rows.of(_one_step(stage, step), setting, whole_rows=True)
     tiling, stores = rows.tiling, rows.nest.stores
     body = tiling.body()
-    body.special = lambda node: (
-        body.value(node.args[0]) if isinstance(node, Walk) else at_once(rows, body, node)
-    )
+    body.special = partial(_within_step, rows, body)
     tiling.locate(body, tiling.outer, "tl.program_id(0)")
     for axis in tiling.inner:
         tiling.define(body, axis)
@@ -60,16 +60,22 @@ def stepwise(name: str, stage: Stage, setting: Setting) -> Launch:
 
     launch = rows.launch(name, STAGES=STAGES)
     for label, sizes in setting.cells.items():
-        elements = prod(axis.extent.at(sizes) for axis in rows.nest.axes)
-        launch.starts[label] = []
-        for programs, stages in STARTS:
-            share = power_of_two(elements // (programs * setting.multiprocessors))
-            held = prod(tiling.lengths(min(max(share, 64), 2048), sizes).values())
-            warps = power_of_two(held // (setting.device.wave_size * (8 if tiling.inner else 4)))
-            launch.starts[label].append({**tiling.point(held, warps, sizes), "STAGES": stages})
+        launch.starts[label] = [
+            {**_point(rows, programs, sizes), "STAGES": stages} for programs, stages in STARTS
+        ]
     summary = "Each program takes its part of the states through all steps, in registers."
     launch.add(body, summary, tiling.count(tiling.outer, on_host=True), setting.sizes)
     return launch
+
+
+def _point(rows: Rows, programs: int, sizes: Mapping[str, int]) -> Mapping[str, Knob]:
+    """The tile that gives each multiprocessor this many programs."""
+    tiling, setting = rows.tiling, rows.setting
+    elements = prod(axis.extent.at(sizes) for axis in rows.nest.axes)
+    share = power_of_two(elements // (programs * setting.multiprocessors))
+    held = prod(tiling.lengths(min(max(share, 64), 2048), sizes).values())
+    warps = power_of_two(held // (setting.device.wave_size * (8 if tiling.inner else 4)))
+    return tiling.point(held, warps, sizes)
 
 
 def _one_step(stage: Stage, step: _Step) -> Nest:
@@ -87,11 +93,29 @@ def _as_reduction(node: Expr) -> Expr | None:
     return Reduce(node.dtype, node.args, "sum") if isinstance(node, Aside) else None
 
 
+def _within_step(rows: Rows, body: Body, node: Expr) -> str:
+    """A sum spans no more of the tile than its terms do, as the state that it feeds may not."""
+    value = node.args[0]
+    if isinstance(node, Walk):
+        return body.value(value)
+    assert isinstance(node, Reduce)
+    total, tiling = Statistic((node,)), rows.tiling
+    terms = _spanning(rows, body.tensor(value), value, value.variables | {*tiling.inner})
+    tile = total.masked([terms], body.mask(tiling.inner))
+    rows.publish(body, total, total.of_tile(body, tile, rows.across))
+    return body.known[node]
+
+
 def _as_state(rows: Rows, body: Body, value: Expr, state: Expr) -> str:
     """Triton needs a variable of a loop to keep its shape and type."""
-    source, tiled = body.tensor(value), state.variables & {*rows.tiling.tile}
+    source = body.tensor(value)
     if state.dtype != "float32":
         source = f"{text.grouped(source)}.to({text.tl_type(state.dtype)})"
+    return _spanning(rows, source, value, state.variables)
+
+
+def _spanning(rows: Rows, source: str, value: Expr, axes: frozenset[Var]) -> str:
+    tiled = axes & {*rows.tiling.tile}
     if rows.tiling.tile and not (tiled and value.variables >= tiled):
         source = f"tl.broadcast_to({source}, [{', '.join(rows.tiling.shape(tiled))}])"
     return source

@@ -6,6 +6,7 @@ and their results are never used.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from warpwright.analysis.sizes import Poly, Var, product
@@ -138,6 +139,7 @@ def _add_stage(b: Builder, rows: Poly, steps: Poly, store: Store) -> None:
     b.steps.append(stage)
 
 
+@lru_cache(maxsize=1024)  # a step may use each of its values twice
 def _linear(value: Expr, state: Expr) -> tuple[Expr, Expr]:
     """`value` as `gain * state + rest`. What cannot be taken apart stays in the rest."""
     zero = const(0, value.dtype)
@@ -145,9 +147,9 @@ def _linear(value: Expr, state: Expr) -> tuple[Expr, Expr]:
         return const(1, value.dtype), zero
     if not isinstance(value, Op) or state not in open_states([value]):
         return zero, value
-    if ops.rounding_of(value):
-        return _linear(value.args[0], state)
     if value.name == "where":
+        if not all(state in open_states([branch]) for branch in value.args[1:]):
+            return zero, value  # a reset forgets an infinite state, which a gain of 0 would not
         yes, no = (_linear(arg, state) for arg in value.args[1:])
         return ops.where(value.args[0], yes[0], no[0]), ops.where(value.args[0], yes[1], no[1])
     if value.name in ("add", "sub", "neg"):

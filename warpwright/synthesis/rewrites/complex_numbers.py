@@ -1,5 +1,7 @@
 """Writes complex arithmetic that ends in real numbers, as a rotary embedding's does, in real."""
 
+from functools import partial
+
 from warpwright.analysis.opgraph import Argument, Node, OpGraph, Ref
 from warpwright.synthesis.rewrites.editor import Editor
 
@@ -44,42 +46,35 @@ class _Editor(Editor):
     def _computed(self, name: str) -> Pair | None:
         if (node := self.node(name)) is None or not node.reads:
             return None
-        shape, reads = self.shape(name), node.reads
-
-        def apply(family: str, *operands: str) -> str:
-            args: dict[str, Argument] = {f"operand{n}": Ref(ref=x) for n, x in enumerate(operands)}
-            return self.add(
-                family, args | ({"alpha": 1} if family in ("add", "sub") else {}), shape
-            )
-
-        def each(source: str) -> Pair:
-            moved = (node.renamed({source: part}).args for part in self._parts(source))
-            return self.add(node.op, next(moved), shape), self.add(node.op, next(moved), shape)
-
+        apply, reads = partial(self._applied, node), node.reads
         if node.family == "view_as_complex":
             return self._halves(reads[0])
         if node.family == "complex":
             return apply("expand", reads[0]), apply("expand", reads[1])
         if node.family == "polar":
-            return apply("mul", reads[0], apply("cos", reads[1])), apply(
-                "mul", reads[0], apply("sin", reads[1])
-            )
+            cos, sin = apply("cos", reads[1]), apply("sin", reads[1])
+            return apply("mul", reads[0], cos), apply("mul", reads[0], sin)
         own = [x for x in reads if self.dtype(x) == self.dtype(name)]
-        scales = node.family == "mul" and {self.dtype(x) for x in reads if x not in own} <= {
-            self._dtype
-        }
+        others_are_real = all(self.dtype(x) == self._dtype for x in reads if x not in own)
+        scales = node.family == "mul" and others_are_real
         if len(own) == 1 and (node.family in _MOVES.split() or scales):
-            return each(own[0])
+            moved = (node.renamed({own[0]: part}).args for part in self._parts(own[0]))
+            real, imaginary = (self.add(node.op, args, self.shape(name)) for args in moved)
+            return real, imaginary
         if node.family in ("_conj", "conj_physical"):
             return self._parts(own[0])[0], apply("neg", self._parts(own[0])[1])
-        if (
-            len(own) != 2
-            or node.family not in ("add", "sub", "mul")
-            or node.args.get("alpha", 1) != 1
-        ):
-            return None
-        (a, b), (c, d) = map(self._parts, own)
+        plain = node.family in ("add", "sub", "mul") and node.args.get("alpha", 1) == 1
+        return self._arithmetic(node) if plain and len(own) == 2 else None
+
+    def _arithmetic(self, node: Node) -> Pair:
+        apply = partial(self._applied, node)
+        (a, b), (c, d) = map(self._parts, node.reads)
         if node.family != "mul":
             return apply(node.family, a, c), apply(node.family, b, d)
         real = apply("sub", apply("mul", a, c), apply("mul", b, d))
         return real, apply("add", apply("mul", a, d), apply("mul", b, c))
+
+    def _applied(self, like: Node, family: str, *operands: str) -> str:
+        args: dict[str, Argument] = {f"operand{n}": Ref(ref=x) for n, x in enumerate(operands)}
+        args |= {"alpha": 1} if family in ("add", "sub") else {}
+        return self.add(family, args, self.shape(like.name))

@@ -227,6 +227,8 @@ class _Loop:
         """The operator and its arguments, for operands with one more axis in front."""
         args, family = dict(node.args), node.family
         dims = args.get("dims", args.get("dim"))
+        if dims and not all(self.types[name].shape for name in node.reads):
+            raise NoLoop  # the last axis of a single number would become time
         if family in (*_REDUCTIONS, "permute") and isinstance(dims, tuple) and dims:
             moved = tuple(d + (d >= 0) for d in dims if isinstance(d, int))
             return node.op, args | ({"dims": (0, *moved)} if "dims" in args else {"dim": moved})
@@ -241,19 +243,22 @@ class _Loop:
             return node.op, args
         raise NoLoop
 
+    def _with_first_steps(self, timed: str) -> str:
+        """With the results of the irregular steps, which stay unrolled, in their places."""
+        kind, items, skipped = self.types[timed], self.steps.items, self.steps.skipped
+        if any(self.types[item] != self.types[items[-1]] for item in items):
+            raise NoLoop
+        pieces = [self._view(item, (1, *kind.shape[1:])) for item in items[:skipped]]
+        rest = TensorType(shape=(len(items) - skipped, *kind.shape[1:]), dtype=kind.dtype)
+        cut: dict[str, Argument] = {"dim": 0, "start": skipped, "end": None, "step": 1}
+        pieces.append(self._add("slice.Tensor", {"self": Ref(ref=timed), **cut}, rest))
+        joined = tuple(Ref(ref=piece) for piece in pieces)
+        return self._add("cat.default", {"tensors": joined, "dim": 0}, kind)
+
     def _restack(self, timed: str, stack: Node, backward: bool) -> None:
-        kind, skipped = self.types[timed], self.steps.skipped
-        if skipped:
-            given = (self._view(n, (1, *kind.shape[1:])) for n in self.steps.items[:skipped])
-            if any(self.types[n] != self.types[self.steps.items[-1]] for n in self.steps.items):
-                raise NoLoop
-            rest = TensorType(
-                shape=(len(self.steps.items) - skipped, *kind.shape[1:]), dtype=kind.dtype
-            )
-            cut: dict[str, Argument] = {"dim": 0, "start": skipped, "end": None, "step": 1}
-            pieces = [*given, self._add("slice.Tensor", {"self": Ref(ref=timed), **cut}, rest)]
-            joined = tuple(Ref(ref=piece) for piece in pieces)
-            timed = self._add("cat.default", {"tensors": joined, "dim": 0}, kind)
+        kind = self.types[timed]
+        if self.steps.skipped:
+            timed = self._with_first_steps(timed)
         if backward:
             timed = self._add("flip.default", {"self": Ref(ref=timed), "dims": (0,)}, kind)
         dim = stack.args["dim"]

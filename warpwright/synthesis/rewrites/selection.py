@@ -1,17 +1,23 @@
 """Picks the largest few of a row without sorting it."""
 
+from warpwright.analysis.dtypes import is_float
 from warpwright.analysis.opgraph import Argument, Node, OpGraph, Ref
 from warpwright.synthesis.rewrites.editor import Editor
 
 
 def top_for_sort(graph: OpGraph) -> OpGraph:
-    """A sort of which only the front is read is a top-k. A stable one stays."""
+    """A sort of which only the front is read is a top-k.
+
+    A stable one stays, and so does one of integers: those tie, and a top-k orders ties otherwise.
+    """
     for node in graph.nodes:
         if node.family != "sort" or node.args.get("stable"):
             continue
         editor, dim = Editor(graph, node), node.args["dim"]
         results, shape = editor.readers(node.name), editor.shape(node.reads[0])
-        if not isinstance(dim, int) or not shape or any(x.name in graph.roots for x in results):
+        if not isinstance(dim, int) or not shape or not is_float(editor.dtype(node.reads[0])):
+            continue
+        if any(result.name in graph.roots for result in results):
             continue
         fronts = [reader for result in results for reader in editor.readers(result.name)]
         ends = [_end(reader, dim % len(shape), len(shape)) for reader in fronts]

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from warpwright.analysis.opgraph import Argument, Node, OpGraph, Ref
+from warpwright.synthesis.rewrites import SYNTHETIC
 
 FEWEST_STEPS = 4
 FEWEST_UNSTACKED = 16
@@ -145,7 +146,8 @@ def repeated(graph: OpGraph) -> Iterator[list[str]]:
     ops = {node.name: node.op for node in graph.nodes}
     groups: Mapping[object, list[str]] = defaultdict(list)
     for node in reversed(graph.nodes):
-        if node.type and node.family not in ("select", "slice"):
+        in_a_step = node.name.startswith(SYNTHETIC)  # a loop within a step stays unrolled
+        if node.type and node.family not in ("select", "slice") and not in_a_step:
             operands = tuple(ops.get(name) in ("select.int", "slice.Tensor") for name in node.reads)
             groups[_likeness(node), str(_settings(node)), operands].append(node.name)
     for members in groups.values():
