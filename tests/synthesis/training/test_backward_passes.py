@@ -115,6 +115,10 @@ MORE = {
         """,
         {"a": "rand(n, 6, 8)", "x": "randn(n, 6, 8)"},
     ),
+    "complex rotation": case(
+        "torch.view_as_real(torch.view_as_complex(x.float()) * turn.conj()).type_as(x)",
+        {"x": f"randn(n, 6, 2, {HALF})", "turn": "randn(6, dtype=torch.complex64)"},
+    ),
     "two layers": case(
         "self.b(F.gelu(self.a(x)))",
         {"x": "randn(2, n, 24)"},
@@ -245,6 +249,11 @@ ATTENTION = {
         """,
         dict.fromkeys("qkv", HEADS),
         shapes=("n=70", "n=16"),
+    ),
+    "rows under a huge number": Case(
+        "(q @ k.mT).masked_fill(arange(n)[:, None] <= arange(n) + 3, -1e9).softmax(-1) @ v",
+        dict.fromkeys("qkv", "randn(2, n, 16)"),
+        n=20,
     ),
     "a row that sees nothing": Case(
         "F.scaled_dot_product_attention(q, k, v, arange(n)[:, None] > arange(33))",

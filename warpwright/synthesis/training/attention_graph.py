@@ -8,11 +8,14 @@ Nothing but the three gradients then needs a whole row of scores.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from warpwright.analysis.dtypes import is_float
 from warpwright.analysis.opclasses import op_class
 from warpwright.analysis.opgraph import Argument, Extent, Node, OpGraph, Ref, TensorType, needed
 from warpwright.synthesis.training.holding import RESHAPES, seen_through
 
 _SAME_VALUES = (*RESHAPES, "expand", "clone", "_to_copy")
+HUGE = 1e4
+"""The least number that is written for infinity in a mask."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class Attention:
     output: str
     kept_output: str
     """The output as the backward pass reads it: narrowed, if the reference narrows it."""
-    logsumexp: str
+    shifts: tuple[str, ...]
+    """What is subtracted from `S` in turn: its log-sum-exp, or its maximum and then the rest."""
 
 
 def with_streaming_attention(graph: OpGraph) -> tuple[OpGraph, list[Attention]]:
@@ -53,15 +57,16 @@ class _Editor:
         weights = seen_through(_SAME_VALUES, terms.reads[1], self.nodes)
         output = slopes and self._output_of(weights, slopes)
         softmax = self._softmax(weights)
-        scores = softmax and self._products_behind(softmax[0])
+        behind = self._behind(softmax[0]) if softmax else set()
+        scores = {name for name in behind & {*self.nodes} if self.nodes[name].family == "bmm"}
         if not (slopes and output and softmax and scores):
             return None
         kept = self._narrowed(output.name)
         self._sum_over_outputs(total, slopes.reads[0], kept)
-        logsumexp = self._from_logsumexp(*softmax)
+        shifts = self._from_logsumexp(*softmax, in_parts=any(map(self._may_mask, behind)))
         sources = frozenset({*scores, slopes.name})
         weighted = frozenset(self._with_weights_first(self._made_from(sources)))
-        return Attention(sources, weighted, output.name, kept, logsumexp)
+        return Attention(sources, weighted, output.name, kept, shifts)
 
     def _by_rows(self, node: Node) -> bool:
         rank = len(self.types[node.reads[0]].shape)
@@ -105,15 +110,25 @@ class _Editor:
             return None
         return shifted.reads[0], node, test
 
-    def _products_behind(self, name: str) -> set[str]:
-        found, pending = set(), [name]
+    def _behind(self, name: str) -> set[str]:
+        """The value, and what it is computed from element by element."""
+        found, pending = {name}, [name]
         while pending:
             node = self.nodes.get(pending.pop())
-            if node and node.family == "bmm":
-                found.add(node.name)
-            elif node and op_class(node) in ("pointwise", "view"):
-                pending += node.reads
+            if node and op_class(node) in ("pointwise", "view"):
+                pending += {*node.reads} - found
+                found.update(node.reads)
         return found
+
+    def _may_mask(self, name: str) -> bool:
+        """Whether a value may be a huge finite number, beside which a logarithm is rounded away."""
+        if name not in self.types or not is_float(self.types[name].dtype):
+            return False
+        if name not in self.nodes:
+            return True
+        node = self.nodes[name]
+        numbers = [x for x in node.args.values() if isinstance(x, int | float)]
+        return op_class(node) == "pointwise" and any(abs(number) >= HUGE for number in numbers)
 
     def _made_from(self, sources: frozenset[str]) -> set[str]:
         """The sources, and what is computed from them element by element."""
@@ -151,27 +166,29 @@ class _Editor:
             name=stem, op="view.default", args={"self": Ref(ref=summed)}, type=kind
         )
 
-    def _from_logsumexp(self, scores: str, ratio: Node, test: Node | None) -> str:
+    def _from_logsumexp(
+        self, scores: str, ratio: Node, test: Node | None, in_parts: bool
+    ) -> tuple[str, ...]:
         """The forward pass keeps its own softmax, so the backward one reads copies of its nodes."""
         shape, stem = self.types[ratio.name].shape, ratio.name
-        args: dict[str, Argument] = {"self": Ref(ref=scores), "dim": (-1,), "keepdim": True}
-        logsumexp = self._add(
-            f"{stem}/logsumexp", "logsumexp.default", args, (*shape[:-1], 1), stem
-        )
-        args = {"self": Ref(ref=scores), "other": Ref(ref=logsumexp), "alpha": 1}
-        shifted = self._add(f"{stem}/shifted", "sub.Tensor", args, shape, stem)
-        copies = {
-            stem: self._add(f"{stem}/again", "exp.default", {"self": Ref(ref=shifted)}, shape, stem)
-        }
+        shifts = []
+        for kind in ("amax", "logsumexp") if in_parts else ("logsumexp",):
+            args: dict[str, Argument] = {"self": Ref(ref=scores), "dim": (-1,), "keepdim": True}
+            shift = self._add(f"{stem}/{kind}", f"{kind}.default", args, (*shape[:-1], 1), stem)
+            args = {"self": Ref(ref=scores), "other": Ref(ref=shift), "alpha": 1}
+            scores = self._add(f"{shift}/shifted", "sub.Tensor", args, shape, stem)
+            shifts.append(shift)
+        again = self._add(f"{stem}/again", "exp.default", {"self": Ref(ref=scores)}, shape, stem)
+        copies = {stem: again}
         if test:
-            copies[test.name] = self._copy(test, {test.reads[0]: logsumexp})
+            copies[test.name] = self._copy(test, {test.reads[0]: shifts[0]})
         following = self._made_from(frozenset([stem]))
         for node in needed(self.nodes.values(), self.nodes):
             if node.name not in self.early:
                 self.nodes[node.name] = node.renamed(copies)
             elif node.name in following and node.name not in copies:
                 copies[node.name] = self._copy(node, copies)
-        return logsumexp
+        return tuple(shifts)
 
     def _with_weights_first(self, weights: set[str]) -> Iterator[str]:
         """The products that read these values. `A W` becomes the transpose of `W' A'`."""

@@ -42,17 +42,17 @@ def forward_program(
 ) -> Program:
     """The attention kernel stores the log-sum-exp, which its running softmax has anyway."""
     types = graph.types()
-    if not all(attention.logsumexp in graph.outputs for attention in found):
+    shifts = [shift for attention in found for shift in attention.shifts]
+    if not {*shifts} <= {*graph.outputs}:
         raise Unsupported("a softmax's statistics are not what is saved")
     saved = {
-        a.logsumexp: Buffer(graph.labels[a.logsumexp], tuple(map(poly, kind.shape)), kind.dtype)
-        for a in found
-        for kind in [types[a.logsumexp]]
+        name: Buffer(graph.labels[name], tuple(map(poly, types[name].shape)), types[name].dtype)
+        for name in shifts
     }
     bare = graph.without(saved)
     held = graph.held | {a.kept_output: "attended" for a in found if a.kept_output != a.output}
     program = _streamed(bare.model_copy(update={"held": held}), sizes, strategy, found)
-    buffers = {attention.output: saved[attention.logsumexp] for attention in found}
+    buffers = {a.output: [saved[shift] for shift in a.shifts] for a in found}
     placed = replace(program, steps=tuple(_placed(step, buffers) for step in program.steps))
     program = in_place(fused(placed))
     views = dict(zip(bare.outputs, program.outputs, strict=True))
@@ -115,7 +115,7 @@ def _operands(graph: OpGraph, scores: frozenset[str], weighted: frozenset[str]) 
     return held
 
 
-def _placed(step: Step, buffers: Mapping[str, Buffer]) -> Step:
+def _placed(step: Step, buffers: Mapping[str, list[Buffer]]) -> Step:
     if not isinstance(step, Stage):
         return step
     row = step.stores[0].offset // (step.stores[0].buffer.shape or (poly(1),))[-1]
@@ -127,16 +127,19 @@ def _placed(step: Step, buffers: Mapping[str, Buffer]) -> Step:
     return step.rewritten(Rewriter(parts=parts))
 
 
-def _saving(step: Step, buffers: Mapping[str, Buffer]) -> Step:
+def _saving(step: Step, buffers: Mapping[str, list[Buffer]]) -> Step:
     if not isinstance(step, Stage) or not (mixes := find(_PlacedMix, step.values)):
         return step
     (placed,) = mixes
     mix = Mix(placed.dtype, placed.args, placed.operands, placed.source)
-    if not (statistics := softmax_statistics(mix)):
+    if len(mix.args) < 3:
         raise Unsupported("the weights are no softmax")
-    logsumexp = ops.add(statistics[0], ops.op("log", statistics[1]))
+    (peak, total), saved = softmax_statistics(mix), buffers[mix.source]
+    rest = ops.op("log", total)
+    values = [peak, rest] if len(saved) == 2 else [ops.add(peak, rest)]
+    shifts = (Store(buffer, placed.row, x) for buffer, x in zip(saved, values, strict=True))
     stores = step.rewritten(Rewriter(parts={placed: mix})).stores
-    return replace(step, stores=(*stores, Store(buffers[mix.source], placed.row, logsumexp)))
+    return replace(step, stores=(*stores, *shifts))
 
 
 def _as_narrow_as_its_values(node: Expr) -> Expr | None:

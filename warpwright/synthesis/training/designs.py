@@ -76,7 +76,7 @@ def _streamed(strategy: Strategy, graph: OpGraph, setting: Setting) -> Plan:
     if not found:
         raise Unsupported("the graph holds no attention")
     sizes, scores = setting.sizes, {name for attention in found for name in attention.scores}
-    passes = part(graph, sizes, scores, ahead=[attention.logsumexp for attention in found])
+    passes = part(graph, sizes, scores, ahead=[x for attention in found for x in attention.shifts])
     streamed = scores.union(*(attention.weighted for attention in found))
     backward = with_held_values(passes.backward, sizes, streamed)
     first = forward_program(passes.forward, sizes, strategy, found)
