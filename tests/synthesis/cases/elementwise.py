@@ -2,6 +2,10 @@ from tests.synthesis.cases.inputs import CUBE, IMAGE, INTS, RANGE, XY, X
 from tests.synthesis.harness import Case
 
 ELEMENTWISE = {
+    "a conjugate's imaginary part": (
+        Case("torch.view_as_complex(x).conj().imag * 2", {"x": "randn(n, 20, 2)"}),
+        1,
+    ),
     "diagonals": (
         Case("x.diagonal(-3, 2, 1).exp(), torch.diag_embed(x[0, :, 0]) + torch.eye(12)", CUBE),
         2,

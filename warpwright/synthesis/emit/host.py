@@ -154,6 +154,8 @@ def _call(call: Call) -> list[str]:
         (buffer,) = call.writes
         source = f"_attention({', '.join(arguments)}).permute{call.order}.contiguous()"
         return [f"{buffer.name} = {source}.view({shape_source(buffer.shape)})"]
+    if call.op == "view_as_real.default":  # PyTorch conjugates lazily
+        arguments[0] += ".resolve_conj()"
     source = f"torch.ops.aten.{call.op}({', '.join(arguments)})"
     if call.order:
         source += f".permute{call.order}"

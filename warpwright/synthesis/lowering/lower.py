@@ -139,6 +139,8 @@ class _Lowering:
         b, name = self.builder, node.family.strip("_") + "_out"
         kinds = {None: node.type} if node.type else picks
         results = {key: b.buffer(name, _shape(kind), kind.dtype) for key, kind in kinds.items()}
+        if node.op == "view.default" and len(args) == 1:  # a rewrite leaves the size out
+            args = [*args, list(b.shape)]
         values = [b.argument(arg) for arg in args]
         cut = len(values) - node.keywords
         keywords = dict(zip(list(node.args)[cut:], values[cut:], strict=True))

@@ -130,6 +130,7 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "clamp hardtanh clamp_min": clamp,
     "clamp_max": lambda x, high: clamp(x, None, high),
     "sign sgn": lambda x: sub(cast(op("gt", x, 0), x.dtype), cast(op("lt", x, 0), x.dtype)),
+    "_neg_view": _primitive("neg"),
     "exp2": lambda x: op("exp", mul(x, math.log(2))),
     "sinh": lambda x: mul(sub(op("expm1", x), op("expm1", op("neg", x))), 0.5),
     "cosh": lambda x: mul(add(op("exp", x), op("exp", op("neg", x))), 0.5),
