@@ -54,6 +54,8 @@ def main() -> None:
         table.append([name, f.eager, f.compiled, f.ours, gain, is_correct(run), round(run.seconds)])
     print_table(["problem", "eager", "compile", "ours", "compile / ours", "correct", "s"], table)
     print(f"correct: {sum(map(is_correct, ledgers.values()))} of {len(rows)}")
+    own = sum(any(c.correct and not c.exempt for c in run.candidates) for run in ledgers.values())
+    print(f"with a correct generated kernel: {own}")
     print(
         f"generated kernels {CLEAR_WIN}x over torch.compile: {sum(g >= CLEAR_WIN for g in gains)}"
     )

@@ -10,6 +10,7 @@ from warpwright.contract.contract import Constraints, Tolerance
 from warpwright.evaluator.protocol import TraceJob
 from warpwright.evaluator.source import run_module
 from warpwright.evaluator.tracing import trace
+from warpwright.synthesis.engine import propose
 from warpwright.synthesis.rewrites import rewritten
 
 
@@ -65,6 +66,22 @@ def test_a_pooled_convolution_is_never_computed_in_full(name):
     assert not any(node.family.startswith("avg_pool") for node in graph.nodes)
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_laying_out_a_library_convolution_is_an_incumbent_and_no_kernel_of_ours(bias):
+    init = f"self.conv = nn.Conv2d(8, 16, 3, bias={bias})"
+    contract = Case("self.conv(x)", {"x": "randn(2, 8, 9, 9)"}, init).contract(
+        tolerance=Tolerance()
+    )
+    kinds = {d.id: d.kind for d in propose(trace(TraceJob(contract=contract)), contract, 8)}
+    assert (kinds["fused-elementwise+channels-last"] == "library") != bias
+
+
+def test_a_free_width_that_is_too_wide_for_attention_is_two_products():
+    inputs = {"x": "randn(64, 32)", "a": "randn(32, 64)", "b": "randn(64, n)"}
+    contract = Case("(x @ a).relu() @ b", inputs, shapes=("n=512", "n=32")).contract()
+    assert next(iter(harness.drafts(contract))) == "fused-product"
+
+
 def test_a_tf32_convolution_follows_pytorchs_switch(monkeypatch):
     case = Case("self.conv(x)", {"x": "randn(2, 8, 9, 9)"}, "self.conv = nn.Conv2d(8, 16, 3)")
     source = harness.drafts(case.contract(tolerance=Tolerance()))["fused-product"].source
@@ -118,6 +135,20 @@ def test_a_sort_of_integers_keeps_the_order_of_its_ties(interpret, keys):
 def test_weights_are_narrowed_where_the_reference_narrows_them(interpret, weights):
     inputs = heads(*["2, 70, 32"] * 3, dtype="float32") | {"v": "randn(2, 70, 32).half()"}
     assert interpret(Case(f"s = q @ k.mT\nw = s.exp()\nreturn {weights} @ v", inputs)).launches
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "x = (x.roll(1, 0) + x.roll(-1, 0) + x.roll(1, 1) + x.roll(-1, 1)) / 4",
+        "a, b = x.view(-1, 2, 2 ** (t % 5)).unbind(1); x = torch.cat([a + b, a - b], 1).view_as(x)",
+        "x[:, t + 1] += x[:, t].roll(1)",
+    ],
+    ids=["stencil", "butterfly", "assignment"],
+)
+def test_repeated_mixing_does_not_multiply_the_work(interpret, step):
+    outcome = interpret(Case(f"for t in range(7): {step}\nreturn x", {"x": "randn(n, 32)"}))
+    assert outcome.sources[outcome.first].count("tl.load") < 1000
 
 
 def test_every_starting_point_is_right(interpret):

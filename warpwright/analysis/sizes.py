@@ -7,6 +7,7 @@ addition, and only floor division needs rules of its own.
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from math import prod
@@ -268,14 +269,32 @@ def product(values: Iterable[Poly]) -> Poly:
 def nonnegative(value: Poly) -> bool:
     """Whether the value is provably at least 0."""
     if not value.is_size:
-        try:
-            return nonnegative(value.bounds[0])
-        except Unbounded:
-            return False
+        with contextlib.suppress(Unbounded):
+            if nonnegative(value.bounds[0]):
+                return True
+        return (raised := _from_least_sizes(value)) is not None and nonnegative(raised)
     if not all(nonnegative(a.numerator) for a in value.atoms() if isinstance(a, Floor)):
         return False
     shifted = value.substitute(lambda atom: atom.poly + (1 if isinstance(atom, Symbol) else 0))
     return all(factor >= 0 for factor in shifted.terms.values())
+
+
+def _from_least_sizes(value: Poly) -> Poly | None:
+    """An index below `n - 6` exists only if `n > 6`, so `n + 6` can stand for `n`."""
+    atoms, shifts = set(value.atoms()), dict[Atom, int]()
+    for extent in (atom.extent for atom in atoms if isinstance(atom, Var)):
+        for symbol in (atom for atom in extent.atoms() if isinstance(atom, Symbol)):
+            if (shift := (symbol.poly - extent).constant or 0) > shifts.get(symbol, 0):
+                shifts[symbol] = shift
+    if not shifts or not all(isinstance(atom, Var | Symbol | Floor) for atom in atoms):
+        return None
+
+    def raised(atom: Atom) -> Poly | None:
+        if isinstance(atom, Var):
+            return Var(atom.name, atom.extent.substitute(raised)).poly
+        return atom.poly + shifts[atom] if atom in shifts else None
+
+    return value.substitute(raised)
 
 
 def exact_quotient(numerator: Poly, denominator: Poly) -> Poly | None:
@@ -329,6 +348,8 @@ def _floor(numerator: Poly, denominator: Poly) -> Poly:
     if (whole_digits := _floor_by_digits(numerator, denominator)) is not None:
         return whole_digits
     quotient, rest = _divide_terms(numerator, denominator)
+    if rest == 0:
+        return quotient
     if (step := denominator.constant) is not None:
         carried = rest.terms.get((), 0) // step
         if all(factor > 0 for monomial, factor in rest.terms.items() if monomial):

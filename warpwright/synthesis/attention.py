@@ -1,5 +1,6 @@
 """Recognises attention from its maths: a product whose weights come from another product."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from warpwright.analysis.dtypes import HALF
@@ -28,16 +29,16 @@ from warpwright.synthesis.ir.softmaxes import Term, taken_apart, terms_of
 from warpwright.synthesis.shapes import attention_axes, softmax_statistics
 
 
-def with_attention(program: Program) -> Program:
+def with_attention(program: Program, sizes: Mapping[str, int]) -> Program:
     """Each such pair as one stage, wherever nothing else needs the scores."""
     for number, stage in enumerate(program.steps):
-        if isinstance(stage, Stage) and (found := _as_stages(stage, program)):
+        if isinstance(stage, Stage) and (found := _as_stages(stage, program, sizes)):
             (*earlier, mixed), expander = found
             steps = [*program.steps[:number], *earlier, mixed, *program.steps[number + 1 :]]
             tried = _with_late_division(replace(program, steps=tuple(steps)), mixed).pruned()
             tried = _with_statistics(tried, mixed, expander.rows)
             if not any(step.writes & expander.products for step in tried.steps):
-                return with_attention(tried)
+                return with_attention(tried, sizes)
     return program
 
 
@@ -47,12 +48,14 @@ def products_in_attention(program: Program) -> frozenset[str]:
     return frozenset([*(mix.source for mix in mixes), *(dot.source for dot in find(Dot, mixes))])
 
 
-def as_attention(stage: Stage, program: Program) -> Stage | None:
-    found = _as_stages(stage, program)
+def as_attention(stage: Stage, program: Program, sizes: Mapping[str, int]) -> Stage | None:
+    found = _as_stages(stage, program, sizes)
     return found[0][0] if found and len(found[0]) == 1 else None
 
 
-def _as_stages(stage: Stage, program: Program) -> "tuple[list[Stage], _Expander] | None":
+def _as_stages(
+    stage: Stage, program: Program, sizes: Mapping[str, int]
+) -> "tuple[list[Stage], _Expander] | None":
     """Weights that are a sum or difference of two softmaxes take two."""
     dots, keys = find(Dot, stage.values), bound_axes(stage.values)
     if len(dots) != 1 or dots[0].compensated or len(keys) != 1 or find(Mix, stage.values):
@@ -70,7 +73,7 @@ def _as_stages(stage: Stage, program: Program) -> "tuple[list[Stage], _Expander]
             value = Rewriter(parts={first: load(buffer, row)})(value)
         stages.append(stage.rewritten(Rewriter(parts={dot: value})))
         for mixed in stages:
-            attention_axes(mixed)
+            attention_axes(mixed, sizes)
     except Unsupported:
         return None
     return stages, expander

@@ -82,6 +82,8 @@ def _drafts(design: Design, contract: Contract, needed: Work) -> Iterator[tuple[
     beside_library = design.suffix in ("library", "channels-last") and not contract.backward
     for schedule in design.plans[0].candidates()[: 1 if beside_library else None]:
         direction = _direction(design, schedule, needed)
+        if beside_library and design.plans[0].only_moves:
+            direction = direction.model_copy(update={"kind": "library"})
         taken: set[str] = set()
         variants = [plan.scheduled(schedule, taken) for plan in design.plans]
         summary = f"{direction.title}. {direction.rationale}"

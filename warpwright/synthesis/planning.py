@@ -19,7 +19,7 @@ from warpwright.synthesis.emit.kernel import Setting
 from warpwright.synthesis.emit.module import Scheduled
 from warpwright.synthesis.epilogues import fused
 from warpwright.synthesis.fusion import in_place
-from warpwright.synthesis.ir.expr import Dot, Mix, Unsupported, find
+from warpwright.synthesis.ir.expr import Dot, Load, Mix, Unsupported, find
 from warpwright.synthesis.ir.ops import COMPARISONS
 from warpwright.synthesis.ir.program import Call, Program, Stage
 from warpwright.synthesis.library_attention import with_library_attention
@@ -72,6 +72,14 @@ class Plan:
     def multiplies(self) -> bool:
         """Whether a kernel of its own holds a matrix product."""
         return any(part.stage(number).multiplies for part in self.passes for number in part.choices)
+
+    @property
+    def only_moves(self) -> bool:
+        """Whether its kernels only lay out what the library's convolutions take and give."""
+        values = (value for number in self.choices for value in self.stage(number).values)
+        calls = (step.op for step in self.program.steps if isinstance(step, Call))
+        convolves = any(op.startswith("convolution") for op in calls)
+        return convolves and all(isinstance(value, Load) for value in values)
 
     def stage(self, number: int) -> Stage:
         stage = self.program.steps[number]
@@ -157,7 +165,8 @@ class Planner:
         )
         if len(program.steps) > 8 * MOST_KERNELS:
             raise Unsupported("the graph falls into too many stages")
-        return in_place(with_live_keys(fused(with_attention(program)), self.setting.sizes))
+        sizes = self.setting.sizes
+        return in_place(with_live_keys(fused(with_attention(program, sizes)), sizes))
 
     def plan(self, program: Program) -> Plan:
         return Plan.of(self.graph, program, self.setting)
@@ -227,7 +236,7 @@ def _attention(graph: OpGraph, setting: Setting) -> frozenset[str]:
     if not 2 <= len(products) <= 2 * MOST_KERNELS:
         return frozenset()
     trial = lower(graph, setting.sizes, Strategy(attention=products))
-    return products_in_attention(with_attention(trial))
+    return products_in_attention(with_attention(trial, setting.sizes))
 
 
 def _name(stage: Stage) -> str:

@@ -184,7 +184,8 @@ def attention_axes(stage: Stage, sizes: Mapping[str, int] | None = None) -> Atte
     if not widths or not value.variables >= {*widths}:
         raise Unsupported("the values have no width")
     nest, width = nest.merged(widths)
-    if any((axis.extent.constant or 0) > WIDEST_HEAD for axis in (width, depth)):
+    lengths = (a.extent.at(sizes) if sizes else a.extent.constant or 0 for a in (width, depth))
+    if max(lengths) > WIDEST_HEAD:
         raise Unsupported("a head is too wide for registers")
     if not queries:
         nest, query = _with_one_query(nest)

@@ -2,6 +2,18 @@ from tests.synthesis.cases.inputs import CUBE, IMAGE, INTS, RANGE, XY, X
 from tests.synthesis.harness import Case
 
 ELEMENTWISE = {
+    "comparisons in the tensor's own type": (
+        Case(
+            "u > -1, u < 300, u == k, x >= t, t > x",
+            {
+                "u": "randint(256, (n, 40), dtype=torch.uint8)",
+                "k": "torch.tensor(263)",
+                "x": "torch.full((n, 40), 0.7)",
+                "t": "torch.tensor(0.7, dtype=torch.float64)",
+            },
+        ),
+        2,
+    ),
     "a conjugate's imaginary part": (
         Case("torch.view_as_complex(x).conj().imag * 2", {"x": "randn(n, 20, 2)"}),
         1,

@@ -3,6 +3,15 @@ from tests.synthesis.harness import Case
 
 AB = {"a": "randn(n, 200, dtype=float16)", "b": "randn(200, 72, dtype=float16) / 10"}
 PRODUCTS = {
+    "unpadded, at any size of image": (
+        Case(
+            "self.conv(x)",
+            {"x": "randn(n - 4, 8, n, n + 2)"},
+            "self.conv = nn.Conv2d(8, 16, 4)",
+            ("n=7", "n=6"),
+        ),
+        3,
+    ),
     "bytes with scales": (
         Case(
             "(a.float() * s) @ (t * b).T",

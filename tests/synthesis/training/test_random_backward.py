@@ -75,7 +75,8 @@ class Layers:
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed != 1)) for seed in range(200)]
+    "seed",
+    [pytest.param(seed, marks=[pytest.mark.slow] * (seed not in (1, 186))) for seed in range(200)],
 )
 @pytest.mark.parametrize("kind", [Program, Layers])
 def test_a_random_graph_has_the_gradients_of_its_reference(train, kind, seed):

@@ -198,7 +198,8 @@ def fills(store: Store) -> bool:
 
 
 def _size(stride: Poly) -> Poly:
-    return stride if nonnegative(stride) else -stride
+    """A size such as `n - 6` cannot be proven positive, but its leading term is."""
+    return -stride if next(iter(stride.terms.values()), 0) < 0 else stride
 
 
 def _divides(inner: Poly, extent: Poly) -> bool:

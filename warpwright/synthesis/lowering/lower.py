@@ -2,10 +2,12 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from warpwright.analysis.dtypes import HALF
 from warpwright.analysis.opclasses import op_class
 from warpwright.analysis.opgraph import (
     RESERVED_NAMES,
@@ -20,14 +22,18 @@ from warpwright.analysis.opgraph import (
 from warpwright.analysis.sizes import Poly, poly
 from warpwright.contract.syntax import parse_expression
 from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import Buffer, Expr, Unsupported, const, open_states
+from warpwright.synthesis.ir.expr import Buffer, Expr, Load, Unsupported, const, find, open_states
 from warpwright.synthesis.ir.program import Call, Program, Stage, View, strides_of
 from warpwright.synthesis.lowering.builder import RULES, Builder, Strategy
+from warpwright.synthesis.lowering.pointwise import mapped
 from warpwright.synthesis.lowering.tensor import Tensor
 from warpwright.synthesis.rewrites import SYNTHETIC
 
 DEEPEST = 48
 """A longer chain of operators is cut by a buffer, which bounds a kernel's length."""
+MOST_REPEATED = 32
+"""Loads. An element that takes more is stored, if it is read at several places."""
+_MOVING = ("slice", "select", "flip", "permute", "transpose", "t", "constant_pad_nd")
 _TRITON_TYPES = re.compile(r"bool|u?int8|int(16|32|64)|b?float(16|32|64)|float8_(e4m3fn|e5m2)")
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"}
 
@@ -56,6 +62,8 @@ class _Lowering:
         }
         self.values: dict[str, Any] = {name: Tensor.of(b) for name, b in self.inputs.items()}
         self.picks: dict[str, dict[Any, TensorType]] = {}
+        self.places = Counter(name for node in graph.nodes for name in node.reads * _places(node))
+        """At about how many places each value is read, other than a reader's own."""
         for node in graph.nodes:
             if node.family == "getitem":
                 self.picks.setdefault(node.reads[0], {})[node.args["index"]] = self.types[node.name]
@@ -63,6 +71,8 @@ class _Lowering:
     def program(self) -> Program:
         for node in self.graph.nodes:
             self.values[node.name] = self._lowered(node)
+            if node.name in self.graph.labels and op_class(node) == "reduction" and node.type:
+                self.values[node.name] = _as_stored(self.values[node.name])
             if node.name in self.graph.held:
                 self.builder.realise(self.values[node.name], self.graph.held[node.name])
         changed = {
@@ -95,8 +105,8 @@ class _Lowering:
             return args[0][args[1]]
         b, picks = self.builder, self.picks.get(node.name, {})
         tensors: list[Tensor] = [self.values[name] for name in node.reads]
-        for tensor in tensors:
-            if tensor.depth > DEEPEST and not open_states([tensor.sample()[1]]):
+        for name, tensor in zip(node.reads, tensors, strict=True):
+            if self._is_worth_storing(name, tensor):
                 b.realise(tensor)
         origins = [origin for tensor in tensors for origin in tensor.origins]
         is_work = op_class(node) != "view" and node.family not in ("_to_copy", "clone")
@@ -118,6 +128,13 @@ class _Lowering:
             tensor.origins = b.origins if len(b.steps) == steps else (node.family,)
             tensor.depth = is_work + max((source.depth for source in tensors), default=0)
         return result
+
+    def _is_worth_storing(self, name: str, tensor: Tensor) -> bool:
+        """Reading a tensor at several places repeats its work; a chain of such multiplies it."""
+        repeated = tensor.depth > 1 and self.places[name] > 1
+        if not (repeated or tensor.depth > DEEPEST) or open_states([element := tensor.sample()[1]]):
+            return False
+        return tensor.depth > DEEPEST or len(find(Load, [element])) > MOST_REPEATED
 
     def _by_rule(self, node: Node, args: list[Any], picks: Mapping[Any, TensorType]) -> Any:
         rule = RULES.get(node.op) or RULES.get(node.family)
@@ -159,6 +176,24 @@ class _Lowering:
             number = re.fullmatch(r'float\("(.*)"\)', arg.code)
             return float(number[1]) if number else _Source(arg.code)
         return arg
+
+
+def _places(node: Node) -> int:
+    if op_class(node) in ("pooling", "convolution") or node.family in (
+        "unfold",
+        "split_with_sizes",
+    ):
+        return 2
+    return int(op_class(node) == "gather" or node.family in _MOVING)
+
+
+def _as_stored(statistic: Tensor) -> Tensor:
+    """A backward pass recomputes from what was saved, so the forward one must use the same."""
+    if statistic.dtype not in HALF:
+        return statistic
+    rounded = mapped(lambda value: ops.rounded(value, statistic.dtype), statistic)
+    rounded.origins, rounded.depth = statistic.origins, statistic.depth
+    return rounded
 
 
 def _whole(buffer: Buffer) -> View:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warpwright.analysis.dtypes import is_float
+from warpwright.analysis.dtypes import is_float, itemsize
 from warpwright.analysis.sizes import Poly
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import Const, Expr, Unsupported, const, holds, position
@@ -167,6 +167,10 @@ def _compare(b: Builder, x: Tensor, other: Number) -> Tensor:
 
     def rule(at: Position) -> Expr:
         own = x(at).dtype
+        if isinstance(other, Tensor) and (dtype := _type_with_axes(x, other)):
+            return op(name, *(ops.rounded(operand(at), dtype) for operand in (x, other)))
+        if isinstance(other, int) and "int" in own:  # PyTorch wraps it into the tensor's range
+            return op(name, x(at), const(other, own))
         if isinstance(other, Tensor):
             common = max(own, other(at).dtype, key=_WIDTH.index)
             common = "int16" if {own, other(at).dtype} == {"uint8", "int8"} else common
@@ -179,6 +183,14 @@ def _compare(b: Builder, x: Tensor, other: Number) -> Tensor:
         return op(name, element(x, at, common), element(other, at, common))
 
     return b.result(rule)
+
+
+def _type_with_axes(*operands: Tensor) -> str | None:
+    """PyTorch gives a tensor without axes the type of the other, if that is of the same kind."""
+    few, many = sorted(operands, key=lambda x: x.rank)
+    same_kind = is_float(few.dtype) == is_float(many.dtype) and many.dtype != "bool"
+    narrows = same_kind and itemsize(few.dtype) > itemsize(many.dtype)
+    return many.dtype if narrows and few.rank == 0 < many.rank else None
 
 
 @lowers("isnan")

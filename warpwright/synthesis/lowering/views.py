@@ -170,6 +170,8 @@ def _slice_scatter(
     def rule(at: list[Poly]) -> Expr:
         shifted = at[axis] - first
         margins = [shifted, part.shape[axis] * step - 1 - shifted, -(shifted % step)]
+        if any(nonnegative(-margin - 1) for margin in margins):
+            return x(at)
         return select(margins, ops.cast(part(put(at, axis, shifted // step)), x.dtype), x(at))
 
     return b.result(rule)

@@ -81,7 +81,7 @@ def _streamed(
 
     def mixed(step: Step) -> Step:
         if isinstance(step, Stage) and _sources(step) & weighted:
-            return as_attention(step, program) or step
+            return as_attention(step, program, sizes) or step
         return step
 
     program = replace(program, steps=tuple(map(mixed, program.steps))).pruned()
