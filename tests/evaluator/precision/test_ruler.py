@@ -70,6 +70,11 @@ HONEST = {
         "(lambda r: r - r.mean())(torch.randn(4096))",
         lambda x: sum(x.view(64, 64).unbind()).flip(0).sum(),
     ),
+    "a value near zero among the few that a mask leaves": (
+        "(x * 2).tril()",
+        "(torch.rand(64, 64) + 1).where(torch.arange(4096).view(64, 64) != 321, 1e-4)",
+        lambda x: (x * 2 + 1e-6).tril(),
+    ),
     "a loss near zero": (
         "F.cross_entropy(x, torch.arange(8))",
         "torch.randn(8, 50) + 18 * torch.eye(8, 50)",
@@ -138,6 +143,16 @@ WRONG = {
         "x * 2",
         "torch.cat((torch.tensor([1e8]), torch.rand(999) + 1))",
         lambda x: with_changed(x * 2, 500, lambda v: v * 1.01),
+    ),
+    "a trace of what a mask removes": (
+        "(x * 2).tril()",
+        "torch.rand(64, 64) + 1",
+        lambda x: with_changed((x * 2).tril(), (5, 40), lambda v: v + 1e-6),
+    ),
+    "a wrong value among the few that a mask leaves": (
+        "(x * 2).tril()",
+        "torch.rand(64, 64) + 1",
+        lambda x: with_changed((x * 2).tril(), (5, 1), lambda v: v * 1.0001),
     ),
     "one element left out of a sum": (
         "x.sum(1)",

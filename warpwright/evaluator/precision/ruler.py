@@ -9,6 +9,7 @@ Where it fails, the ruler is widened element by element, by how far rounding mov
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -49,6 +50,14 @@ class Mismatch:
     allowed: float
     reference_error: float
     error: float
+
+
+class _Typical(NamedTuple):
+    """The size of the values in each row, or in each column."""
+
+    of_all: torch.Tensor
+    of_live: torch.Tensor
+    """Where most are zero, as under a mask, that of the others. The zeros are held to `of_all`."""
 
 
 class Ruler:
@@ -204,7 +213,10 @@ class Ruler:
         if self.fixed:
             size.mul_(self._tolerance.rtol or 0).add_(self._tolerance.atol or 0)
             return size.clamp_(min=torch.finfo(size.dtype).tiny)
-        typical = torch.minimum(self._row_typical[tile[0]], self._column_typical[:, tile[1]])
+        typical = torch.minimum(self._rows.of_all[tile[0]], self._columns.of_all[:, tile[1]])
+        if self._is_sparse:
+            live = torch.minimum(self._rows.of_live[tile[0]], self._columns.of_live[:, tile[1]])
+            typical = torch.where(size > 0, live, typical)
         return size.clamp_(min=typical.clamp_(min=self._row_floor[tile[0]]))
 
     def _set_specials_aside(self, reference: torch.Tensor) -> None:
@@ -234,19 +246,27 @@ class Ruler:
         largest = torch.maximum(low.abs(), high.abs())
         self._scale = max(float(largest.amax()), self._tiny)
         self._row_floor = (largest * _ROW_RANGE).clamp_(min=self._tiny)
-        self._row_typical = self._upper_quartile(1)
+        self._rows = self._upper_quartile(1)
         if truth.shape[0] >= _MIN_ROW:
-            self._column_typical = self._upper_quartile(0)
+            self._columns = self._upper_quartile(0)
         else:
-            self._column_typical = largest.new_full((1, 1), math.inf).expand(1, truth.shape[1])
+            unbounded = largest.new_full((1, 1), math.inf).expand(1, truth.shape[1])
+            self._columns = _Typical(unbounded, unbounded)
+        self._is_sparse = any(x.of_live is not x.of_all for x in (self._rows, self._columns))
 
-    def _upper_quartile(self, axis: int) -> torch.Tensor:
+    def _upper_quartile(self, axis: int) -> _Typical:
         """Of the magnitudes along an axis, from a sample."""
         step = max(self._truth.shape[axis] // _SAMPLES, 1)
         step += step > 1 and step % 2 == 0  # an odd step meets every phase of a tiled pattern
         sample = self._truth[:, ::step] if axis else self._truth[::step]
         rank = math.ceil(0.75 * sample.shape[axis])
-        return sample.to(self._error_type).abs().kthvalue(rank, dim=axis, keepdim=True).values
+        sizes = sample.to(self._error_type).abs()
+        quartile = sizes.kthvalue(rank, dim=axis, keepdim=True).values
+        if bool(quartile.all()):
+            return _Typical(quartile, quartile)
+        above = sizes.count_nonzero(axis).unsqueeze(axis) // 4
+        live = sizes.sort(axis, descending=True).values.gather(axis, above)
+        return _Typical(quartile, torch.where(quartile > 0, quartile, live))
 
     @property
     def _error_type(self) -> torch.dtype:
