@@ -56,10 +56,9 @@ def main() -> None:
     print(f"correct: {sum(map(is_correct, ledgers.values()))} of {len(rows)}")
     own = sum(any(c.correct and not c.exempt for c in run.candidates) for run in ledgers.values())
     print(f"with a correct generated kernel: {own}")
-    print(
-        f"generated kernels {CLEAR_WIN}x over torch.compile: {sum(g >= CLEAR_WIN for g in gains)}"
-    )
     if gains:
+        wins = sum(gain >= CLEAR_WIN for gain in gains)
+        print(f"generated kernels {CLEAR_WIN}x over torch.compile: {wins}")
         print(f"geomean of the {len(gains)} generated kernels: {geometric_mean(gains):.2f}")
         print(f"median run: {median(run.seconds for run in ledgers.values()):.0f} s")
 
