@@ -43,6 +43,13 @@ def tf32(x):
     return (x.view(torch.int32) & -8192).view(torch.float32)
 
 
+def split_product(x):
+    """Nearly fp32 on tensor cores: TF32, and two bf16 products for the bits that it cuts off."""
+    a, b = x
+    small = ((a - tf32(a), b), (a, b - tf32(b)))
+    return tf32(a) @ tf32(b) + sum(p.bfloat16().float() @ q.bfloat16().float() for p, q in small)
+
+
 HONEST = {
     "fp32 inside a bf16 chain": (
         "x * torch.rsqrt(x.pow(2).mean(1, keepdim=True) + 1e-6) + 1",
@@ -154,6 +161,16 @@ WRONG = {
         "torch.rand(64, 64) + 1",
         lambda x: with_changed((x * 2).tril(), (5, 1), lambda v: v * 1.0001),
     ),
+    "a wrong value beside an outlier, among the few that a mask leaves": (
+        "(x * 2).tril()",
+        "(torch.rand(64, 64) + 1).where(torch.arange(4096).view(64, 64) != 1280, 1e8)",
+        lambda x: with_changed((x * 2).tril(), (20, 1), lambda v: v * 1.0001),
+    ),
+    "TF32 under a ReLU": (
+        "(x @ x).relu()",
+        "torch.randn(64, 64)",
+        lambda x: (tf32(x) @ tf32(x)).relu(),
+    ),
     "one element left out of a sum": (
         "x.sum(1)",
         "torch.rand(8, 4096) + 1",
@@ -221,6 +238,15 @@ def test_passes(name):
 @pytest.mark.parametrize("name", WRONG)
 def test_fails(name):
     assert not any(passes(*WRONG[name], seed) for seed in range(3))
+
+
+@pytest.mark.parametrize("zeroing", ["relu", "tril"])
+def test_a_product_that_passes_whole_passes_with_half_of_it_zeroed(zeroing):
+    def candidate(x):
+        return getattr(split_product(x), zeroing)()
+
+    case = (f"(x[0] @ x[1]).{zeroing}()", "torch.randn(2, 256, 256)", candidate)
+    assert all(passes(*case, seed) for seed in range(12))
 
 
 def test_by_default_a_convolution_may_use_tf32_as_it_does_in_pytorch():

@@ -246,27 +246,36 @@ class Ruler:
         largest = torch.maximum(low.abs(), high.abs())
         self._scale = max(float(largest.amax()), self._tiny)
         self._row_floor = (largest * _ROW_RANGE).clamp_(min=self._tiny)
-        self._rows = self._upper_quartile(1)
+        self._rows = self._typical(1)
         if truth.shape[0] >= _MIN_ROW:
-            self._columns = self._upper_quartile(0)
+            self._columns = self._typical(0)
         else:
             unbounded = largest.new_full((1, 1), math.inf).expand(1, truth.shape[1])
             self._columns = _Typical(unbounded, unbounded)
         self._is_sparse = any(x.of_live is not x.of_all for x in (self._rows, self._columns))
 
-    def _upper_quartile(self, axis: int) -> _Typical:
-        """Of the magnitudes along an axis, from a sample."""
+    def _typical(self, axis: int) -> _Typical:
+        """The upper quartile of the magnitudes along an axis, from a sample."""
         step = max(self._truth.shape[axis] // _SAMPLES, 1)
         step += step > 1 and step % 2 == 0  # an odd step meets every phase of a tiled pattern
         sample = self._truth[:, ::step] if axis else self._truth[::step]
         rank = math.ceil(0.75 * sample.shape[axis])
         sizes = sample.to(self._error_type).abs()
         quartile = sizes.kthvalue(rank, dim=axis, keepdim=True).values
-        if bool(quartile.all()):
+        is_sparse = (sizes > 0).sum(axis, keepdim=True) * 2 < sample.shape[axis]
+        if self.discrete or self.fixed or not bool(is_sparse.any()):
             return _Typical(quartile, quartile)
-        above = sizes.count_nonzero(axis).unsqueeze(axis) // 4
-        live = sizes.sort(axis, descending=True).values.gather(axis, above)
-        return _Typical(quartile, torch.where(quartile > 0, quartile, live))
+        live = torch.maximum(quartile, self._geometric_mean(axis))
+        return _Typical(quartile, torch.where(is_sparse, live, quartile))
+
+    def _geometric_mean(self, axis: int) -> torch.Tensor:
+        """Of all non-zero magnitudes along an axis: a sample can miss the few that there are."""
+        logs, counts = self._truth.new_zeros(2, self._truth.shape[1 - axis], dtype=self._error_type)
+        for tile in self._tiles():
+            size = self._truth[tile].to(self._error_type).abs()
+            counts[tile[1 - axis]] += size.sign().sum(axis)
+            logs[tile[1 - axis]] += size.log_().nan_to_num_(0, 0, 0).sum(axis)
+        return torch.exp(logs / counts.clamp(min=1)).unsqueeze(axis)
 
     @property
     def _error_type(self) -> torch.dtype:
