@@ -11,6 +11,7 @@ from typing import Any
 
 from warpwright.contract.ledger import Candidate, Ledger
 from warpwright.contract.settings import Settings
+from warpwright.graph.summary import NONE_PASSED
 from warpwright.store.store import Store
 
 
@@ -48,8 +49,11 @@ def ledgers_in(out: Path) -> dict[str, Ledger]:
 
 
 def is_correct(ledger: Ledger) -> bool:
-    final = ledger.outcome.final if ledger.outcome else None
-    return final is not None and final.verdict.correct
+    """A file that calls the reference because no kernel passed does not count."""
+    outcome = ledger.outcome
+    if outcome is None or outcome.final is None:
+        return False
+    return outcome.final.verdict.correct and all(c.reason != NONE_PASSED for c in outcome.choices)
 
 
 def cells(ledger: Ledger) -> list[str]:

@@ -53,8 +53,9 @@ def main() -> None:
         gains += [gain] if (gain := ratio(f.compiled, f.ours)) else []
         table.append([name, f.eager, f.compiled, f.ours, gain, is_correct(run), round(run.seconds)])
     print_table(["problem", "eager", "compile", "ours", "compile / ours", "correct", "s"], table)
-    print(f"correct: {sum(map(is_correct, ledgers.values()))} of {len(rows)}")
-    own = sum(any(c.correct and not c.exempt for c in run.candidates) for run in ledgers.values())
+    correct = [run for run in ledgers.values() if is_correct(run)]
+    print(f"correct: {len(correct)} of {len(rows)}")
+    own = sum(any(c.correct and not c.exempt for c in run.candidates) for run in correct)
     print(f"with a correct generated kernel: {own}")
     if gains:
         wins = sum(gain >= CLEAR_WIN for gain in gains)
