@@ -34,9 +34,10 @@ NOT_RUN = {
     r"^warpwright tensilelite ": "needs a library's log: tests/tools/tensilelite",
     r"flashinfer_trace/|export last --out solution": "needs the benchmark's data set",
     r"--target gfx90a": "needs the plug-in installed: tests/test_example_plugin.py",
+    r"decoder.py --out ": "is sized for a GPU; its small form runs",
     r"^warpwright (serve|worker)": "does not end; the curl commands run against one",
     r"benchmarks[/.]|^pip |^make |^docker ": "installs or measures",
-    r"\[--|\bSEED\b": "is a synopsis",
+    r"\[--|\b(SEED|TASK)\b": "is a synopsis",
 }
 NEEDS_A_GPU = r" examples/(cuda|amd)/"
 """Without one, these must say that they verify nothing."""
