@@ -136,7 +136,8 @@ def test_commands_run(page, desk):
         if program == "curl":
             continue
         if words[:2] == ["check", "my_op.py"]:  # a kernel for that task is the one just written
-            shutil.copy(next(desk.glob("out/*/kernel.py")), desk / "my_kernel.py")
+            newest = max(desk.glob("out/*/kernel.py"), key=os.path.getmtime)
+            shutil.copy(newest, desk / "my_kernel.py")
         start = [sys.executable, *(["-m", "warpwright"] if program == "warpwright" else [])]
         ended = subprocess.run(
             [*start, *words], cwd=desk, env=environment, capture_output=True, text=True
