@@ -255,7 +255,7 @@ class Ruler:
         self._is_sparse = any(x.of_live is not x.of_all for x in (self._rows, self._columns))
 
     def _typical(self, axis: int) -> _Typical:
-        """The upper quartile of the magnitudes along an axis, from a sample."""
+        """Along an axis: a sample's upper quartile, and for sparse lines the geometric mean."""
         step = max(self._truth.shape[axis] // _SAMPLES, 1)
         step += step > 1 and step % 2 == 0  # an odd step meets every phase of a tiled pattern
         sample = self._truth[:, ::step] if axis else self._truth[::step]
