@@ -39,6 +39,27 @@ def test_the_strict_policy_leaves_no_product_to_the_library():
     ]
 
 
+def test_only_the_products_that_gain_by_fusion_are_generated_first(interpret):
+    weights = dict.fromkeys("bc", "randn(264, 72, dtype=float16) / 16")
+    inputs = {"a": "randn(70, 264, dtype=float16)"} | weights
+    outcome = interpret(Case("(F.silu(a @ b) * (a @ c)) @ b.T", inputs))
+    assert outcome.first == "fused-product+some-library"
+    source = outcome.sources[outcome.first]
+    assert (source.count("tl.dot("), source.count("aten.mm")) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("attention: grouped heads with computed keys", "(4, n, 32)"),
+        ("product: computed operand, shared by a batch", "(1, 24, 40)"),
+    ],
+)
+def test_a_computed_operand_is_stored_once_and_as_its_source_lies(name, shape):
+    draft = next(iter(harness.drafts(ALL[name][0].contract()).values()))
+    assert f"operand = torch.empty({shape}," in draft.source
+
+
 def test_plain_attention_also_meets_the_librarys_own():
     library = "scaled-dot-product-attention"
     assert directions("attention: causal")[-1] == library

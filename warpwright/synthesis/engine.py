@@ -80,7 +80,8 @@ def _drafts(design: Design, contract: Contract, needed: Work) -> Iterator[tuple[
     if not all(any(part.choices for part in plan.passes) for plan in design.plans):
         raise Unsupported("the graph falls into no kernel")
     beside_library = design.suffix in ("library", "channels-last") and not contract.backward
-    for schedule in design.plans[0].candidates()[: 1 if beside_library else None]:
+    tries_one = beside_library or design.suffix == "some-library"
+    for schedule in design.plans[0].candidates()[: 1 if tries_one else None]:
         direction = _direction(design, schedule, needed)
         if beside_library and design.plans[0].only_moves:
             direction = direction.model_copy(update={"kind": "library"})

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
+from math import prod
 
 from warpwright.analysis.dtypes import HALF
 from warpwright.analysis.opclasses import op_class
@@ -19,13 +20,14 @@ from warpwright.synthesis.emit.kernel import Setting
 from warpwright.synthesis.emit.module import Scheduled
 from warpwright.synthesis.epilogues import fused
 from warpwright.synthesis.fusion import in_place
-from warpwright.synthesis.ir.expr import Dot, Load, Mix, Unsupported, find
+from warpwright.synthesis.ir.expr import Dot, Load, Mix, Unsupported, bound_axes, find
 from warpwright.synthesis.ir.ops import COMPARISONS
 from warpwright.synthesis.ir.program import Call, Program, Stage
 from warpwright.synthesis.library_attention import with_library_attention
 from warpwright.synthesis.live_keys import with_live_keys
 from warpwright.synthesis.lowering.builder import Strategy
 from warpwright.synthesis.lowering.lower import lower
+from warpwright.synthesis.lowering.products import PARTIAL
 from warpwright.synthesis.rewrites import rewritten
 from warpwright.synthesis.schedules import Schedule, bytes_moved, schedules_for
 from warpwright.synthesis.training.chunks import ChunkedProgram
@@ -38,6 +40,8 @@ NEGLIGIBLE = 0.02
 """One that moves less than this on every shape is not worth tuning."""
 MOST_PRODUCTS = 12
 """Tuning more products than this takes minutes, so they are left to the library if allowed."""
+DEEPEST_FUSED = 4096
+"""A deeper product takes so long that storing its result costs less than the library's lead."""
 INCUMBENT = "scaled-dot-product-attention"
 """The design that is a library's kernel, and is there to be beaten."""
 _AFFIXES = re.compile(r"native_|_forward|_with_indices")
@@ -176,13 +180,17 @@ def designs(
     graphs: Sequence[OpGraph], settings: Sequence[Setting], contract: Contract
 ) -> Iterator[Design]:
     planners = list(map(Planner, graphs, settings))
-    found = []
-    for suffix, (strategy, addition) in strategies(
-        planners[0].graph, settings[0], contract
-    ).items():
+    offered, found = strategies(planners[0].graph, settings[0], contract), []
+    for suffix, (strategy, addition) in offered.items():
         with contextlib.suppress(Unsupported):
             found.append(Design(suffix, addition, [p.plan(p.program(strategy)) for p in planners]))
     found.sort(key=_repeats_the_library)
+    by_suffix = {design.suffix: design for design in found}
+    if {"", "library"} <= by_suffix.keys() and (own := _worth_generating(by_suffix[""].plans[0])):
+        strategy = replace(offered["library"][0], generated=own)
+        with contextlib.suppress(Unsupported):
+            plans = [p.plan(p.program(strategy)) for p in planners]
+            found.insert(0, Design("some-library", ", and leave the others to the library", plans))
     yield from found
     if found and contract.constraints.libraries == "matmul":
         with contextlib.suppress(Unsupported):
@@ -195,6 +203,19 @@ def _repeats_the_library(design: Design) -> bool:
     plan = design.plans[0]
     values = [value for number in plan.choices for value in plan.stage(number).values]
     return sum(isinstance(value, Dot) and value.operands in HALF for value in values) > 1
+
+
+def _worth_generating(plan: Plan) -> frozenset[str]:
+    """The products that gain by fusion, if there are others, which cuBLAS does as well."""
+    gaining, others = set[str](), set[str]()
+    for stage in map(plan.stage, plan.choices):
+        for dot in find(Dot, stage.values) if not find(Mix, stage.values) else ():
+            depth = prod(axis.extent.at(plan.setting.sizes) for axis in bound_axes([dot]))
+            gains = dot not in stage.values and (depth <= DEEPEST_FUSED or not stage.is_pointwise)
+            if "convolution" in stage.origins or dot.source == PARTIAL:
+                return frozenset()
+            (gaining if gains or dot.operands not in HALF else others).add(dot.source)
+    return frozenset(gaining if others else ())
 
 
 def strategies(

@@ -180,6 +180,16 @@ ATTENTION = {
         1,
     ),
     "no softmax": (Case("(q @ k.mT).sigmoid().tril() @ v", QKV), 1),
+    "grouped heads with computed keys": (
+        Case(
+            "k, v = k.tanh().repeat_interleave(3, 1), v.repeat_interleave(3, 1)\n"
+            + SCORES
+            + WEIGHED,
+            heads("2, 6, n, 32", "2, 2, n, 32", "2, 2, n, 32"),
+            shapes=("n=100", "n=70"),
+        ),
+        2,
+    ),
     "grouped decoding": (
         Case(
             "k, v = k.repeat_interleave(3, 1), v.repeat_interleave(3, 1)\n" + SCORES + WEIGHED,

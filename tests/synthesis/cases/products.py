@@ -12,6 +12,12 @@ PRODUCTS = {
         ),
         3,
     ),
+    "computed operand, shared by a batch": (
+        Case(
+            "x @ w.tanh().mT.expand(3, -1, -1)", {"x": "randn(3, 70, 40)", "w": "randn(1, 24, 40)"}
+        ),
+        2,
+    ),
     "bytes with scales": (
         Case(
             "(a.float() * s) @ (t * b).T",

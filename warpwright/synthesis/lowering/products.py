@@ -12,6 +12,7 @@ from warpwright.synthesis.ir.expr import Buffer, Const, Depth, Dot, Expr, Load, 
 from warpwright.synthesis.ir.program import Stage, Store, running, unflatten
 from warpwright.synthesis.lowering.builder import SHORT, Builder, lowers
 from warpwright.synthesis.lowering.narrowing import narrowed
+from warpwright.synthesis.lowering.operands import stored_operand
 from warpwright.synthesis.lowering.pointwise import Number, element, mapped
 from warpwright.synthesis.lowering.tensor import Tensor
 from warpwright.synthesis.lowering.views import reshaped
@@ -180,7 +181,7 @@ def _unscaled(value: Expr) -> tuple[Expr, float]:
 
 def _store_if_computed(b: Builder, operand: Tensor) -> None:
     if not isinstance(_unscaled(operand.sample()[1])[0], Load):
-        b.realise(operand, "operand")
+        operand.become(stored_operand(b, operand))
 
 
 def _parts(b: Builder, depth: Poly) -> int:
