@@ -1,6 +1,6 @@
 import pytest
 
-from warpwright.evaluator.judge.timing import Side
+from warpwright.evaluator.judge.timing import Side, level
 from warpwright.evaluator.measure.gate import decide
 
 
@@ -28,3 +28,30 @@ def test_neither_launch_nor_kernel_makes_up_for_a_loss_in_the_other(ours, theirs
 
 def test_the_reported_cost_is_what_a_stream_of_calls_pays():
     assert side(45, 13).timing("latency").cost.value == 45
+
+
+def after_rounds(ours, theirs, levelled):
+    sides = [side(1.0, 1.0), side(1.0, 1.0)]
+    for each in sides:
+        each.device = []
+    for number, times in enumerate(zip(ours, theirs, strict=True)):
+        for each, microseconds in zip(sides, times, strict=True):
+            each.device.append([microseconds * (1 + step / 2000) for step in range(8)])
+        if number and levelled:
+            level(sides, [number] * 2, number)
+    return sides, decide({"": tuple(each.ranked("latency") for each in sides)})
+
+
+def test_a_gain_shows_through_work_that_changes_with_the_values():
+    ours = [100.0, 125.0, 80.0]
+    theirs = [1.05 * microseconds for microseconds in ours]
+    assert not after_rounds(ours, theirs, levelled=False)[1].keep
+    sides, gate = after_rounds(ours, theirs, levelled=True)
+    assert gate.keep and gate.gain.value == pytest.approx(1.05)
+    assert sides[0].device_us == pytest.approx(100, rel=0.01)
+
+
+@pytest.mark.parametrize("theirs", [[100.0, 100.0, 100.0], [100.0, 80.0, 80.0]])
+def test_a_kernel_that_slows_down_alone_is_not_excused(theirs):
+    sides, _ = after_rounds([100.0, 130.0, 130.0], theirs, levelled=True)
+    assert sides[0].device_us == pytest.approx(130, rel=0.01)

@@ -41,6 +41,8 @@ _UNACCOUNTED_SHARE, _UNACCOUNTED_US = 0.25, 60.0
 _COLD_HOST = 4
 """How much longer the host takes over a call alone than over one in a loop."""
 _ROUND_TRIP_SECONDS, _FLUSH_SECONDS = 3e-3, 600e-6
+_OTHER_WORK = 0.02
+"""A round that moves every side by this much had other work to do."""
 _FRESH_SHARE, _FRESH_US = 1.5, 30.0
 
 
@@ -147,7 +149,10 @@ class Timer:
         for number in range(_MAX_ROUNDS):
             if number and not sides[0].trusted:  # an incumbent remembers no values
                 self._refill(trials)
+            earlier = [len(side.device) for side in sides]
             self._round(sides, number)
+            if number and len(sides) == 2 and not any(side.refusal for side in sides):
+                level(sides, earlier, number)
             if self._is_enough([side for side in sides if not side.refusal], number + 1):
                 return
 
@@ -269,6 +274,26 @@ class Timer:
         if watts is None or answer.seconds < _SHORTEST_STREAM * _ENERGY_SECONDS:
             raise Refusal("tampering", "In a stream of calls it does less work than when timed.")
         side.joules.append([watts * answer.seconds / calls])
+
+
+def level(sides: Sequence[Side], earlier: Sequence[int], rounds: int) -> None:
+    """Take out what the last round's values did to all sides alike, as ragged lengths do.
+
+    Each side had `earlier` windows in the `rounds` before. Ratios within a round stay as they are.
+    """
+    shifts = [
+        math.log(_median(side.device[count:]) / _median(side.device[:count]))
+        for side, count in zip(sides, earlier, strict=True)
+    ]
+    shared = min(shifts, key=abs)
+    if abs(shared) < _OTHER_WORK or min(shifts) < 0 < max(shifts):
+        return
+    before, last = (math.exp(shared * share / (rounds + 1)) for share in (1, -rounds))
+    for side, count in zip(sides, earlier, strict=True):
+        side.device = [
+            [sample * (before if place < count else last) for sample in window]
+            for place, window in enumerate(side.device)
+        ]
 
 
 def blend(host_us: float, device_us: float) -> float:
