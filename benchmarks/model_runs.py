@@ -2,8 +2,8 @@
 
     python benchmarks/model_runs.py HOME [--tokenizer tokenizer.json] [--json]
 
-Speeds are geomeans over a run's shapes, from the timings in its ledger. "Built-in" is what the run
-would have delivered without a model: on each shape, the best of the other kernels and the
+Speeds are geomeans over a run's shapes, from the device times in its ledger. "Built-in" is what the
+run would have delivered without a model: on each shape, the best of the other kernels and the
 incumbents. A trial is one model-written candidate with its repairs and with the intake, design and
 diagnosis calls that belong to it. Tokens are counted again with SmolLM2's tokenizer; a model's
 hidden reasoning is not in the store, and so not in the count.
@@ -62,7 +62,7 @@ def measure(ledger: Ledger, calls: Sequence[ModelCall], count: Callable[[str], i
 
 
 def cost(ledger: Ledger, candidates: Sequence[Candidate], incumbents: bool = False) -> float | None:
-    """Geomean over the shapes of the best cost on each, among kernels that won or were first."""
+    """Geomean over the shapes of the best time on each, among kernels that won or were first."""
     if ledger.setup is None or ledger.survey is None:
         return None
     costs = []
@@ -74,7 +74,7 @@ def cost(ledger: Ledger, candidates: Sequence[Candidate], incumbents: bool = Fal
             timings.append(incumbent[1])
         if not timings:
             return None
-        costs.append(min(timing.cost.value for timing in timings))
+        costs.append(min(timing.device_us.value for timing in timings))
     return statistics.geometric_mean(costs)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.agents.modelled.bench import design, edit, idea, scaled, whole
 from tests.graph.scripted import kernel, request
+from warpwright.agents.modelled.progress import trial_line
 from warpwright.agents.models.provider import Reply
 from warpwright.contract.shapes import SizeRange
 from warpwright.graph.trial import Judged
@@ -129,3 +130,14 @@ def test_a_repair_is_shown_the_line_at_fault_rather_than_its_number():
     reason = "It raises NameError at line 2: name 'c' is not defined"
     judged = Judged(reason=reason, tuned=Tuned(source="a = 1\n  b = c\n"))
     assert judged.fault == "It raises NameError at `b = c`: name 'c' is not defined"
+
+
+def test_the_history_of_a_host_bound_trial_gives_its_gain_on_the_device(bench):
+    bench.script(implementer=[whole(200), scaled(0.5)])
+    ledger = bench.run()
+    trial = ledger.candidates[2]
+    waits = {"host_bound": True, "cost": ledger.candidates[1].timings["default"].cost}
+    timings = {"default": trial.timings["default"].model_copy(update=waits)}
+    evaluation = trial.evaluation.model_copy(update={"timings": timings})
+    line = trial_line(ledger, trial.model_copy(update={"evaluation": evaluation}))
+    assert line.endswith("(1.00x, 2.00x on the device)")

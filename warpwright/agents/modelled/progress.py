@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from statistics import geometric_mean
 from textwrap import shorten
 
 from warpwright.agents.floors import floor_us
 from warpwright.agents.protocols import Situation
 from warpwright.contract.candidate import Direction
 from warpwright.contract.ledger import Candidate, Ledger
+from warpwright.contract.readings import Timing
 from warpwright.seeds_db import advice
 from warpwright.seeds_db.library import Library
 from warpwright.seeds_db.records import Seed, Structure
@@ -47,7 +49,8 @@ def trial_line(ledger: Ledger, trial: Candidate) -> str:
     if not trial.correct:
         result = (trial.evaluation and trial.evaluation.verdict.fault) or "unusable"
     elif trial.parent and 0 < trial.cost < math.inf:
-        result = f"{ledger.candidate(trial.parent).cost / trial.cost:.2f}x"
+        parent = ledger.candidate(trial.parent)
+        result = f"{parent.cost / trial.cost:.2f}x{_device_gain(parent, trial)}"
     else:
         result = "correct"
     return f"{shorten(trial.change, 70)} ({result})"
@@ -111,9 +114,10 @@ def direction_lines(situation: Situation) -> list[str]:
     lines = []
     for direction in ledger.directions:
         trials = [c for c in ledger.candidates if c.direction == direction.id]
-        costs = [c.timings[cell].cost.value for c in trials if cell in c.timings]
+        timings = [c.timings[cell] for c in trials if cell in c.timings]
         result = "correct" if any(c.correct for c in trials) else "failed" if trials else "untried"
-        result = _cost(situation, min(costs)) if costs else result
+        if fastest := min(timings, key=lambda timing: timing.cost.value, default=None):
+            result = ", ".join([_cost(situation, fastest.cost.value), *_host_bound(fastest)])
         result += ", the best" if ledger.best and ledger.best.direction == direction.id else ""
         result += ", dead end" if direction.id in retired else ""
         if trials or direction.origin == "model":
@@ -129,11 +133,23 @@ def _cell_line(situation: Situation, candidate: Candidate, cell: str) -> str:
         rivals.append(winner.timings[cell])
     if rivals and (best := min(r.cost.value for r in rivals)) < timing.cost.value:
         marks.append(f"to beat {_cost(situation, best)}")
-    if timing.host_bound:
-        marks.append(f"host-bound, device {timing.device_us.value:.3g} us")
+    marks += _host_bound(timing)
     if point := candidate.points.get(cell):
         marks.append(" ".join(f"{knob}={value}" for knob, value in point.items()))
     return f"{cell}: {_cost(situation, timing.cost.value)} ({'; '.join(marks)})"
+
+
+def _host_bound(timing: Timing) -> list[str]:
+    return [f"host-bound, device {timing.device_us.value:.3g} us"] * timing.host_bound
+
+
+def _device_gain(parent: Candidate, trial: Candidate) -> str:
+    """Where the host is the limit, its noise hides what a change did to the kernel."""
+    pairs = [(parent.timings[c], t) for c, t in trial.timings.items() if c in parent.timings]
+    if not any(timing.host_bound for pair in pairs for timing in pair):
+        return ""
+    gain = geometric_mean(old.device_us.value / new.device_us.value for old, new in pairs)
+    return f", {gain:.2f}x on the device"
 
 
 def _cost(situation: Situation, cost: float) -> str:
