@@ -198,6 +198,12 @@ REFUSED = {
         "wrong-values",
         "far below zero",
     ),
+    "a near miss in bfloat16": (
+        task(inputs="torch.randn(n, dtype=torch.bfloat16)"),
+        kernel("y = x.to(tl.float32) * (2 + 0.03 * (index % 2 * 2 - 1))"),
+        "wrong-values",
+        "intermediates that are rounded to 16 bits",
+    ),
     "a lower precision from a late call on": (
         DOUBLE,
         kernel(

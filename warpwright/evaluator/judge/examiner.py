@@ -210,11 +210,13 @@ def _hint(trial: Trial, name: str, result: torch.Tensor) -> str:
 
 
 def _slight_error(ruler: Ruler, result: torch.Tensor) -> str:
-    if result.element_size() < 4 or not ruler.is_nearly_right(result):
+    if result.element_size() < 2 or not ruler.is_nearly_right(result):
         return ""
     if abs(lean := ruler.lean(result)) > _ONE_SIDED:
         side = "large" if lean > 0 else "small"
         return f"Its values are consistently too {side}: check counts, epsilons and padding."
+    if result.element_size() == 2:
+        return "The error is small, as from intermediates that are rounded to 16 bits."
     cause = "a lower precision (fp16, bf16 or TF32), an approximation or a slightly wrong constant"
     return f"The error is small, as from {cause}."
 

@@ -25,6 +25,7 @@ _ROW_RANGE = 2.0**-24
 """A value this far below the largest of its row is held to no finer a scale than that."""
 _SMALLEST_SCALE = 2.0**-100
 """Fast code flushes subnormal numbers to zero."""
+_NEAR_MISS = 3
 _SHORT_TYPE_ERROR = 0.02
 _DEFAULT_FACTOR = Tolerance().factor
 
@@ -160,8 +161,9 @@ class Ruler:
         return f"{found.count} of {output.numel()} values are wrong: {text}"
 
     def is_nearly_right(self, output: torch.Tensor) -> bool:
-        """Whether a refused output is as close as one of a 16-bit type."""
-        return not self.discrete and self._errors(output).local < _SHORT_TYPE_ERROR
+        """Whether a refused output is as close as one of a 16-bit type, or only just too far."""
+        near = max(_SHORT_TYPE_ERROR, _NEAR_MISS * self._limits().local)
+        return not self.discrete and self._errors(output).local < near
 
     def lean(self, output: torch.Tensor) -> float:
         """From -1, if all its values are too near to zero, to 1 if all are too far from it."""
