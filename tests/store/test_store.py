@@ -162,3 +162,10 @@ def test_a_password_stays_out_of_errors(tmp_path):
         with pytest.raises((UnavailableError, InputError), match="DATABASE_URL") as refusal:
             Store.open(Settings(home=tmp_path, database_url=url))
         assert "hunter2" not in str(refusal.value)
+
+
+def test_several_new_homes_open_side_by_side(tmp_path):
+    homes = [Settings(home=tmp_path / str(number), database_url=None) for number in range(8)]
+    with ThreadPoolExecutor(len(homes)) as pool:
+        stores = list(pool.map(Store.open, homes))
+    assert not any(store.runs.page() for store in stores)

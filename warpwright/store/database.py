@@ -1,6 +1,7 @@
 """The connection to SQLite or Postgres, safe for several threads and processes."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -18,6 +19,8 @@ SCHEMA_REVISION = "0001"
 MIGRATIONS = Path(__file__).with_name("migrations")
 BUSY_SECONDS = 60
 MIGRATION_LOCK = 0x57617270
+_ALEMBIC = threading.Lock()
+"""It keeps its connection in globals, so one thread would migrate another's database."""
 
 
 def now() -> datetime:
@@ -117,7 +120,8 @@ def _upgrade(connection: sa.Connection) -> None:
     configuration = config.Config(attributes={"connection": connection})
     configuration.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     try:
-        command.upgrade(configuration, "head")
+        with _ALEMBIC:
+            command.upgrade(configuration, "head")
     except util.CommandError as error:
         raise UnavailableError(
             f"The store was written by a newer Warpwright ({error}).", "Upgrade Warpwright."
