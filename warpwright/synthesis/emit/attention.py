@@ -38,6 +38,9 @@ TILES = (
 programs share a multiprocessor, and one's softmax overlaps another's products."""
 WIDE_FIRST = sorted(TILES, key=lambda tile: -tile[0] * tile[1] * tile[2])
 """With two products behind each weight, as in a backward pass, a tile needs all the registers."""
+NARROW_FIRST = ((64, 128, 4, 2, 168), (64, 64, 4, 2, 128), *TILES)
+"""With narrow heads the softmax is the limit, and registers are left for more programs."""
+NARROW_BYTES = 128
 BAND = 8
 MOST_PARTS = 64
 SCRATCH = ("part_mixed", "part_peak", "part_total")
@@ -225,7 +228,8 @@ class _Attention:
         held = depth * len(find(Dot, [axes.mix]))
         heads = product(axis.extent for axis in axes.batch).at(sizes)
         points: list[Point] = []
-        for queries, keys, warps, stages, registers in TILES if held == depth else WIDE_FIRST:
+        tiles = NARROW_FIRST if size * max(depth, width) <= NARROW_BYTES else TILES
+        for queries, keys, warps, stages, registers in tiles if held == depth else WIDE_FIRST:
             if registers < 255 and size * max(held, width) > 256:
                 continue
             queries = fitted(queries, axes.query.extent, sizes)

@@ -197,7 +197,8 @@ def _both_ways(accumulator: Accumulator, sizes: Sizes, halves: bool) -> Iterator
             persistent | {"WAVES": _waves(accumulator, persistent, spare)},
             plain | {"WAVES": 0},
         ]
-        if not (accumulator.axes.patch or accumulator.dots[0].compensated):
+        several = len(accumulator.dots) > 1  # their persistent loop is a fifth slower
+        if not (accumulator.axes.patch or accumulator.dots[0].compensated or several):
             yield both[0]  # a store through a descriptor keeps its shared memory either way
         else:
             yield from both[::-1][: 1 + (rank < BOTH_WAYS)]
