@@ -1,16 +1,17 @@
 """Does a home that has seen related tasks need fewer evaluations? Needs a GPU and no model.
 
-    python benchmarks/warm_home.py [--pair N]
+    python benchmarks/warm_home.py [--out DIR]
 
 Each pair is two different operations at different sizes. The second runs once in an empty home and
 once in a home that has run the first. An evaluation is one tuning point timed on one shape, or one
 candidate judged; they are counted until a candidate is within 3% of the slower of the two results.
-Last, the warm home runs the second task again.
+Last, the warm home runs the second task again. The same command goes on after an interruption.
 """
 
 import argparse
 import statistics
-import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from warpwright.contract.ledger import Ledger
@@ -47,9 +48,10 @@ class EagerOnly:
         return self._executor.run(job, cancel)
 
 
-def optimise(home: Path, executor: EagerOnly, request: str) -> Ledger:
+def optimise(home: Path, executor: EagerOnly, request: str, name: str) -> Ledger:
     store = Store.open(Settings(home=home, database_url=None))
-    run = runs.drive(store, runs.create(store, RunRequest(request=request)).id, executor)
+    run = runs.create(store, RunRequest(request=request), run_id=name)
+    run = runs.drive(store, run.id, executor)
     ledger = store.ledgers.get(run.id)
     if ledger.best is None or not ledger.best.timings:
         raise SystemExit(f"No timed kernel for {request!r}: {run.summary}")
@@ -65,24 +67,29 @@ def evaluations(ledger: Ledger, cost: float) -> int:
     return count
 
 
+def compare(out: Path, executor: EagerOnly, number: int) -> list[Ledger]:
+    """The second task of a pair: in an empty home, in a warm one, and there again."""
+    (first, second), warm = PAIRS[number], out / f"warm-{number}"
+    empty = optimise(out / f"empty-{number}", executor, second, "second")
+    optimise(warm, executor, first, "first")
+    return [empty, *(optimise(warm, executor, second, name) for name in ("second", "again"))]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--pair", type=int, choices=range(len(PAIRS)), action="append")
-    chosen = [PAIRS[index] for index in parser.parse_args().pair or range(len(PAIRS))]
+    parser.add_argument("--out", type=Path, default=Path("out/warm_home"))
+    out = parser.parse_args().out
+    with LocalExecutor() as local, ThreadPoolExecutor(len(PAIRS)) as pool:
+        results = list(pool.map(partial(compare, out, EagerOnly(local)), range(len(PAIRS))))
     print("| task | empty: us | evaluations | warm: us | evaluations | again: us | evaluations |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     ratios = []
-    with tempfile.TemporaryDirectory() as folder, LocalExecutor() as local:
-        executor = EagerOnly(local)
-        for number, (first, second) in enumerate(chosen):
-            empty, warm = Path(folder, f"empty-{number}"), Path(folder, f"warm-{number}")
-            optimise(warm, executor, first)
-            ledgers = [optimise(home, executor, second) for home in (empty, warm, warm)]
-            goal = max(ledger.best.cost for ledger in ledgers[:2])
-            counts = [evaluations(ledger, goal) for ledger in ledgers]
-            cells = (f"{x.best.cost:.1f} | {n}" for x, n in zip(ledgers, counts, strict=True))
-            print(f"| {second} | {' | '.join(cells)} |", flush=True)
-            ratios.append(counts[0] / counts[1])
+    for (_, second), ledgers in zip(PAIRS, results, strict=True):
+        goal = max(ledger.best.cost for ledger in ledgers[:2])
+        counts = [evaluations(ledger, goal) for ledger in ledgers]
+        cells = (f"{x.best.cost:.1f} | {n}" for x, n in zip(ledgers, counts, strict=True))
+        print(f"| {second} | {' | '.join(cells)} |")
+        ratios.append(counts[0] / counts[1])
     print(f"\nempty over warm, geomean: {statistics.geometric_mean(ratios):.2f}x")
 
 
