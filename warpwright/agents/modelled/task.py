@@ -46,7 +46,10 @@ def rules(setup: Setup) -> str:
     """What the evaluator will hold a kernel to."""
     contract, limits = setup.contract, setup.contract.constraints
     tolerance = contract.tolerance
-    precision = f"Error against fp64 may be {tolerance.factor:g}x the reference's own."
+    precision = (
+        f"Error against fp64 may be {tolerance.factor:g}x the reference's own, "
+        "in every row, also on inputs x100 and /1000."
+    )
     if tolerance.rtol is not None or tolerance.atol is not None:
         precision = f"Match within rtol={tolerance.rtol or 0:g}, atol={tolerance.atol or 0:g}."
     gradients = setup.description.signatures[contract.cells[0].label].gradients
