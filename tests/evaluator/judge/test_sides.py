@@ -1,6 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
-from warpwright.evaluator.judge.timing import Side, level
+from warpwright.evaluator.judge.timing import Side, Timer, level
 from warpwright.evaluator.measure.gate import decide
 
 
@@ -55,3 +57,18 @@ def test_a_gain_shows_through_work_that_changes_with_the_values():
 def test_a_kernel_that_slows_down_alone_is_not_excused(theirs):
     sides, _ = after_rounds([100.0, 130.0, 130.0], theirs, levelled=True)
     assert sides[0].device_us == pytest.approx(130, rel=0.01)
+
+
+@pytest.mark.parametrize(("slow_windows", "charged"), [(8, False), (1000, True)])
+def test_only_a_lasting_disagreement_of_the_clocks_is_charged(monkeypatch, slow_windows, charged):
+    ours, rival = side(60.0, 300.0), side(15.0, 550.0)
+    ours.wall, ours.unclaimed, rival.unclaimed = [[900.0]], [100.0], [100.0]
+
+    def wall_window(each, candidate):
+        each.wall.append([900.0 if len(each.wall) < slow_windows else 400.0])
+        each.unclaimed.append(100.0)
+
+    timer = Timer(SimpleNamespace(bench=None, host=None), None, "latency")
+    monkeypatch.setattr(timer, "_wall_window", wall_window)
+    timer._cross_check(ours, [ours, rival], None)
+    assert (bool(ours.flags), ours.device_us) == (charged, 840 if charged else 300)

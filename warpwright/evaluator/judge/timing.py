@@ -3,6 +3,7 @@
 import ctypes
 import math
 import statistics
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -38,6 +39,8 @@ _MEMORY_RESOLUTION = 0.001
 _FAR_BELOW_FLOOR = 0.7
 _UNACCOUNTED_SHARE, _UNACCOUNTED_US = 0.25, 60.0
 """By how much a call may seem longer to the judge than to its worker."""
+_MOST_SECOND_LOOKS, _PAUSE_SECONDS = 20, 0.005
+"""A busy host delays calls for a while. A false claim stays false however often it is checked."""
 _COLD_HOST = 4
 """How much longer the host takes over a call alone than over one in a loop."""
 _ROUND_TRIP_SECONDS, _FLUSH_SECONDS = 3e-3, 600e-6
@@ -230,10 +233,13 @@ class Timer:
         """The worker's clocks are in the candidate's reach; the judge's own is not."""
         others = [other for other in sides if other is not side and not other.refusal]
         below_floor = floor_us is not None and side.device_us < _FAR_BELOW_FLOOR * floor_us
-        if below_floor or self._judged_us(side, others) > self._believable(side):
-            for _ in range(_HOST_WINDOWS_IF_CLOSE):
-                for each in (side, *others):
-                    self._wall_window(each, side)
+        for look in range(_MOST_SECOND_LOOKS):
+            doubted = self._judged_us(side, others) > self._believable(side)
+            if not (doubted or (below_floor and look < _HOST_WINDOWS_IF_CLOSE)):
+                break
+            time.sleep(look * _PAUSE_SECONDS)
+            for each in (side, *others):
+                self._wall_window(each, side)
         judged = self._judged_us(side, others)
         if below_floor:
             flag = f"far below the floor of {floor_us:.1f} us; the judge's clock allows"
