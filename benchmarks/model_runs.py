@@ -4,9 +4,11 @@
 
 Speeds are geomeans over a run's shapes, from the device times in its ledger. "Built-in" is what the
 run would have delivered without a model: on each shape, the best of the other kernels and the
-incumbents. A trial is one model-written candidate with its repairs and with the intake, design and
-diagnosis calls that belong to it. Tokens are counted again with SmolLM2's tokenizer; a model's
-hidden reasoning is not in the store, and so not in the count.
+incumbents. "First" is the first of the model's kernels to pass the judge, as tuned.
+
+A trial is one model-written candidate with its repairs and with the intake, design and diagnosis
+calls that belong to it. Tokens are counted again with SmolLM2's tokenizer; a model's hidden
+reasoning is not in the store, and so not in the count.
 """
 
 import argparse
@@ -42,9 +44,7 @@ class Row:
 
 def measure(ledger: Ledger, calls: Sequence[ModelCall], count: Callable[[str], int]) -> Row:
     written = [c for c in ledger.candidates if c.origin == "model"]
-    # With --fan-out, a trial that needed a repair enters the ledger after later ones.
-    in_order = sorted(written, key=lambda candidate: candidate.number)
-    first = [c for c in in_order if c.correct and c.timings][:1]
+    first = [c for c in written if c.correct and c.timings][:1]
     free = [c for c in ledger.candidates if c.origin != "model"]
     best = cost(ledger, ledger.candidates, incumbents=True)
     return Row(
@@ -57,7 +57,8 @@ def measure(ledger: Ledger, calls: Sequence[ModelCall], count: Callable[[str], i
         best_us=best,
         over_builtin=ratio(cost(ledger, free, incumbents=True), best),
         over_first=ratio(cost(ledger, first), cost(ledger, written)),
-        trial_tokens=trial_tokens([c.number for c in in_order], calls, count),
+        # With --fan-out, a trial that needed a repair enters the ledger after later ones.
+        trial_tokens=trial_tokens(sorted(c.number for c in written), calls, count),
     )
 
 
@@ -67,15 +68,28 @@ def cost(ledger: Ledger, candidates: Sequence[Candidate], incumbents: bool = Fal
         return None
     costs = []
     for cell in (cell.label for cell in ledger.setup.contract.cells):
-        timed = [c for c in candidates if c.correct and cell in c.timings]
+        paired = paired_times(ledger, cell)
+        timed = [c for c in candidates if c.number in paired]
         # A candidate that the gate did not confirm may only have been lucky.
-        timings = [c.timings[cell] for c in [c for c in timed if cell in c.wins][-1:] or timed]
+        times = [paired[c.number] for c in [c for c in timed if cell in c.wins][-1:] or timed]
         if incumbents and (incumbent := ledger.survey.best_incumbent(cell)):
-            timings.append(incumbent[1])
-        if not timings:
+            times.append(incumbent[1].device_us.value)
+        if not times:
             return None
-        costs.append(min(timing.device_us.value for timing in timings))
+        costs.append(min(times))
     return statistics.geometric_mean(costs)
+
+
+def paired_times(ledger: Ledger, cell: str) -> dict[int, float]:
+    """Each time goes by its ratio to the winner that it was timed beside, since a task with random
+    lengths has other work in each job."""
+    times, leader = {}, None
+    for candidate in (c for c in ledger.candidates if c.correct and cell in c.timings):
+        own = candidate.timings[cell].device_us.value
+        rival = candidate.evaluation.rival_timings.get(cell)
+        times[candidate.number] = own * leader / rival.device_us.value if leader and rival else own
+        leader = times[candidate.number] if cell in candidate.wins else leader
+    return times
 
 
 def trial_tokens(

@@ -7,7 +7,7 @@ def test_a_trial_that_is_repaired_beside_another_keeps_its_place_and_its_tokens(
     def reply(prompt):
         if "failed" in prompt.body:
             return edit(" wrong'", " '")
-        return whole(200, fault="wrong") if "Direction: A" in prompt.body else whole(125)
+        return whole(125, fault="wrong") if "Direction: A" in prompt.body else whole(200)
 
     bench.script(algorithmist=[design(idea("A"), idea("B"))], implementer=[reply])
     ledger = bench.run(request(max_trials=3), fan_out=2)
