@@ -60,6 +60,12 @@ def test_a_computed_operand_is_stored_once_and_as_its_source_lies(name, shape):
     assert f"operand = torch.empty({shape}," in draft.source
 
 
+@pytest.mark.parametrize("name", ["nearest of a few, for many", "a small vocabulary, for many"])
+def test_a_small_operand_stays_on_chip_only_for_many_rows(name):
+    assert directions(f"product: {name}")[:2] == ["resident-columns", "reduced-product"]
+    assert "resident-columns" not in directions("product: entropy of logits")
+
+
 def test_plain_attention_also_meets_the_librarys_own():
     library = "scaled-dot-product-attention"
     assert directions("attention: causal")[-1] == library

@@ -11,7 +11,11 @@ from warpwright.synthesis.emit.column_sums import rows_and_column_sums
 from warpwright.synthesis.emit.kernel import Launch, Setting, Sizes
 from warpwright.synthesis.emit.matmul import matmul
 from warpwright.synthesis.emit.pointwise import has_stencil, pointwise
-from warpwright.synthesis.emit.reduced_product import reduced_product
+from warpwright.synthesis.emit.reduced_product import (
+    can_stay_resident,
+    reduced_product,
+    resident_product,
+)
 from warpwright.synthesis.emit.rows import Rows
 from warpwright.synthesis.emit.stepwise import stepwise
 from warpwright.synthesis.emit.tiling import power_of_two
@@ -109,6 +113,12 @@ REDUCED_PRODUCT = Schedule(
     "Each tile of the product updates its rows' running statistics and is then forgotten.",
     reduced_product,
 )
+RESIDENT_PRODUCT = Schedule(
+    "resident-columns",
+    "Hold the small operand on chip, and reduce its product with the rows that stream by",
+    "The product is never stored, and each multiprocessor reads the small operand only once.",
+    resident_product,
+)
 ATTENTION = Schedule(
     "streamed-attention",
     "Stream attention over the keys",
@@ -132,8 +142,10 @@ def schedules_for(stage: Stage, setting: Setting) -> list[Schedule]:
         return [STEPWISE]
     if find(ColumnSum, stage.values):
         return [COLUMN_SUMS]
+    if stage.multiplies and stage.is_pointwise:
+        return [MATMUL]
     if stage.multiplies:
-        return [MATMUL if stage.is_pointwise else REDUCED_PRODUCT]
+        return [*[RESIDENT_PRODUCT] * can_stay_resident(stage, setting), REDUCED_PRODUCT]
     if stage.is_pointwise:
         return [*[STENCIL] * has_stencil(stage, setting), POINTWISE]
     return _for_rows(stage, setting)

@@ -35,6 +35,21 @@ PRODUCTS = {
         Case("a.float() @ c.float() / 3", AB | {"c": "randn(200, 72).to(torch.float8_e5m2)"}, n=70),
         2,
     ),
+    "nearest of a few, for many": (
+        Case(
+            "(c.float().square().sum(-1) - 2 * (x @ c.T).float()).amin(-1).half()",
+            {"x": "randn(n, 24, dtype=float16)", "c": "randn(300, 24, dtype=float16)"},
+            shapes=("n=4200", "n=70"),
+        ),
+        2,
+    ),
+    "a small vocabulary, for many": (
+        Case(
+            "s = (x @ (w * 2)).float()\nreturn s.logsumexp(-1).half(), s.amax(-1).half()",
+            {"x": "randn(4100, 16, dtype=float16)", "w": "randn(16, 256, dtype=float16) / 8"},
+        ),
+        1,
+    ),
     "maxima of groups": (
         Case(
             "torch.einsum('qtd,nsd->qnts', q, d).amax(-1)",

@@ -127,6 +127,13 @@ class Accumulator:
         for operand in (a for dot in self.dots for a, _ in dot.pairs) if self.shallow else ():
             self.held[operand] = self.operands.tile(body, operand, (left, depth), self.dtype, depth)
 
+    def hold_right(self, body: Body, right: Span, tiles: str, step: str) -> None:
+        """Add this step's tile of a lone second operand to a tuple, where later steps find it."""
+        depth, ((_, operand),) = self._span("0"), self.dots[0].pairs
+        tile = self.operands.tile(body, operand, (depth, right), self.dtype, depth)
+        body.line(f"{tiles} = {tiles} + ({tile},)")
+        self.held[operand] = f"{tiles}[{step}]"
+
     def write(self, body: Body, left: Span, right: Span, needed: str = "") -> None:
         """Compute every product over one tile, or leave it zero unless the test `needed` holds."""
         zeros = f"tl.zeros([{left.block}, {right.block}], tl.float32)"

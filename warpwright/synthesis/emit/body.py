@@ -119,7 +119,8 @@ class Body:
         yield
         self._depth, self.known = self._depth - 1, self.known.parents
         self.masks = masks
-        if header.startswith("for"):  # Triton ties together what two branches call by one name
+        # Triton ties together what two branches call by one name, and an unrolled loop is no scope.
+        if header.startswith("for") and "static_range" not in header:
             self._names = names
 
     def hoist(self, roots: Iterable[Expr], varying: Iterable[Var]) -> None:
