@@ -138,3 +138,12 @@ def test_knobs_that_do_nothing_are_not_taken_for_a_roof():
 def test_a_draft_far_behind_the_best_kernel_gets_one_sweep():
     cost, best = bowl(A=1024, B=32), dict.fromkeys(DESCRIPTION.signatures, 5.0)
     assert len(run(draft(), lambda _, p: {"cost": cost(p)}, to_beat_us=best)[1]) == 1
+
+
+def test_a_remembered_point_ends_the_search_unless_a_guess_beats_it():
+    guesses = [{"A": a, "B": b} for a, b in ((512, 64), (128, 128), (32, 32), (1024, 1024))]
+    warm = draft(starts=dict.fromkeys(("n=4096", "n=16"), tuple(guesses)), remembered=True)
+    tuned, jobs = run(warm, lambda _, point: {"cost": bowl(A=512, B=64)(point)})
+    assert (len(jobs), tuned.tried, tuned.points["n=16"]) == (1, 8, guesses[0])
+    tuned, _ = run(warm, lambda _, point: {"cost": bowl(A=64, B=128)(point)})
+    assert tuned.points["n=16"] == {"A": 64, "B": 128}

@@ -123,7 +123,7 @@ class _Search:
             min(count, len(centre.neighbours()) + len(self.starts)) if self.remembered else count
         )
         starts = [point for point in self.starts if point != self.anchor]
-        if len(self.starts) >= ENOUGH_STARTS and not self.remembered:
+        if len(self.starts) >= ENOUGH_STARTS:
             return starts
         return distinct(starts + propose(centre, [], count))[: max(count, len(starts))]
 
