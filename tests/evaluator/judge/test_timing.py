@@ -6,6 +6,7 @@ from tests.evaluator.kit import evaluate, kernel, task
 from warpwright.contract.contract import Constraints
 from warpwright.evaluator.local import LocalExecutor
 from warpwright.evaluator.protocol import Rival
+from warpwright.evaluator.toolkit import find_tool
 
 pytestmark = pytest.mark.gpu
 
@@ -85,6 +86,15 @@ def test_the_sanitizer_sees_a_read_that_changes_no_value(executor):
     if any("compute-sanitizer" in line for line in verdict.not_checked):
         pytest.skip(verdict.not_checked[-1])
     assert verdict.fault == "out-of-bounds"
+
+
+def test_a_kernel_for_one_large_size_is_sanitized_at_that_size(executor):
+    if find_tool("compute-sanitizer") is None:
+        pytest.skip("compute-sanitizer is not installed")
+    large = task(inputs="torch.randn(n, dtype=torch.float16)", constants="n = 2**26 + 1024")
+    exact = kernel(forward="assert x.numel() == 2**26 + 1024\nreturn launch(x, block=1024)")
+    verdict = evaluate(executor, large, exact, depth="final").verdict
+    assert verdict.correct and "compute-sanitizer" in verdict.checks
 
 
 def test_a_job_that_runs_out_of_memory_is_done_again_with_more_room(tmp_path, monkeypatch):

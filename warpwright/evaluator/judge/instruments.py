@@ -88,36 +88,50 @@ class Sanitizer:
     """compute-sanitizer's memcheck on one small cell. It loads while the candidate is judged."""
 
     def __init__(self, session: Session, program: Program, cells: Sequence[Cell]) -> None:
-        self._host = session.host
+        self._session, self._program = session, program
         self._run: _Run | None = None
-        tool = find_tool("compute-sanitizer")
-        self._skipped = "it is not installed" if tool is None else "the file has no kernel"
-        if tool is None or not cells:
+        self._tool = find_tool("compute-sanitizer")
+        self._skipped = "it is not installed" if self._tool is None else "the file has no kernel"
+        if self._tool is None or not cells:
             return
-        cell = cells[-1]
-        if session.elements(cell) > _SANITIZED_ELEMENTS and not program.has_fallbacks:
-            cell = session.small_cell(cell)
-        self._cell = cell
-        prefix = (str(tool), *_SANITIZER_FLAGS)
-        order = Standalone(
-            prefix=prefix, contract=session.contract, cell=cell, program=program, exact_memory=True
-        )
-        self._run = _Run(session.host, order, _SANITIZER_SECONDS)
+        self._cell = cells[-1]
+        is_large = session.elements(self._cell) > _SANITIZED_ELEMENTS
+        self._is_shrunk = is_large and not program.has_fallbacks
+        self._run = self._start(session.small_cell(self._cell) if self._is_shrunk else self._cell)
 
     def conclude(self) -> str | None:
         """Why the check could not be run, if it could not. Refuses what it finds at fault."""
         if self._run is None:
             return f"compute-sanitizer: {self._skipped}"
-        self._run.await_loading()
-        with self._host.gpu("sanitizer", shared=True):
-            self._run.proceed()
-        result = self._run.result()
+        result = self._finish(self._run)
+        if self._is_shrunk and not _is_clean(result):  # it need not serve sizes of our making
+            result = self._finish(self._start(self._cell))
         if finding := _FINDING.search(result.output):
             what = f"{finding[1]} {finding[2]}"
             raise Refusal(
                 "out-of-bounds", f"At {self._cell.label}, compute-sanitizer finds: {what}."
             )
-        if result.status == 0 and "ERROR SUMMARY: 0 errors" in result.output:
+        if _is_clean(result):
             return None
         said = [line.strip("= ") for line in result.output.splitlines() if line.strip("= ")]
         return f"compute-sanitizer: it could not run ({'; '.join(said[-3:])[:300]})"
+
+    def _start(self, cell: Cell) -> _Run:
+        order = Standalone(
+            prefix=(str(self._tool), *_SANITIZER_FLAGS),
+            contract=self._session.contract,
+            cell=cell,
+            program=self._program,
+            exact_memory=True,
+        )
+        return _Run(self._session.host, order, _SANITIZER_SECONDS)
+
+    def _finish(self, run: _Run) -> Instrumented:
+        run.await_loading()
+        with self._session.host.gpu("sanitizer", shared=True):
+            run.proceed()
+        return run.result()
+
+
+def _is_clean(result: Instrumented) -> bool:
+    return result.status == 0 and "ERROR SUMMARY: 0 errors" in result.output
