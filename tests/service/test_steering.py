@@ -56,3 +56,14 @@ def test_a_message_that_can_do_nothing_says_so(bench, store):
     assert receipt.follow_up is None
     with pytest.raises(InputError, match="between 1 and"):
         send_message(store, run_id, "  ")
+
+
+def test_a_change_that_is_not_confirmed_starts_nothing_and_reaches_no_prompt(bench, store):
+    script = bench.script(implementer=[whole(250)])
+    run_id = bench.start(request(max_trials=2))
+    assert send_message(store, run_id, "no atomics").needs_confirmation
+    bench.drive(run_id)
+    assert [send_message(store, run_id, word).follow_up for word in ("No.", "yes")] == [None] * 2
+    follow_up = send_message(store, run_id, "try a persistent grid").follow_up
+    assert bench.drive(follow_up.id).advice == ["try a persistent grid"]
+    assert script.prompts and not any("atomics" in prompt.text for prompt in script.prompts)

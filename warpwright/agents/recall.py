@@ -77,7 +77,7 @@ class Recall:
         """An earlier search of this contract, unless this run is asked or able to go further."""
         ledger, setup = situation.ledger, situation.setup
         found = self.library.get(Solution, solution_id(setup))
-        if found is None or ledger.messages or ledger.request.start_from or found.stop == "model":
+        if found is None or ledger.advice or ledger.request.start_from or found.stop == "model":
             return None
         as_able = found.had_model or ledger.request.model == "none" or found.stop == "floor"
         as_patient = found.stop in SEARCHED_OUT or found.budget == setup.budget

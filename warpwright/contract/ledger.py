@@ -211,6 +211,8 @@ class Message(Record):
     number: int
     text: str
     at: datetime
+    is_advice: bool = True
+    """Otherwise it asks for another contract or declines one, and this run does not act on it."""
 
 
 class Choice(Record):
@@ -258,6 +260,10 @@ class Ledger(Record):
     phase_seconds: dict[str, float] = {}
     """Time spent working, by node of the graph. Waiting for a person does not count."""
     outcome: Outcome | None = None
+
+    @property
+    def advice(self) -> list[str]:
+        return [message.text for message in self.messages if message.is_advice]
 
     @property
     def seconds(self) -> float:

@@ -46,7 +46,7 @@ def _goal_met(situation: Situation, has_model: bool) -> Halt | None:
     generated = any(standing.is_own(situation, candidate) for candidate in ledger.candidates)
     if best is None or (not generated and plan.free_assignment(situation)):
         return None
-    if has_model and ledger.messages and all(c.origin != "model" for c in ledger.candidates):
+    if has_model and ledger.advice and all(c.origin != "model" for c in ledger.candidates):
         return None  # Only the model can act on the user's advice, and it has not had a trial.
     if not situation.timed:
         lightest = best.correct and standing.moves_least_bytes(situation, best)

@@ -16,6 +16,7 @@ from warpwright.service import runs
 from warpwright.store.store import Store
 
 AGREEMENTS = ("yes", "y", "confirm")
+REFUSALS = ("no", "n")
 REPLACING = {"only", "instead"}
 LONGEST_MESSAGE = 4000
 
@@ -37,12 +38,16 @@ def send_message(store: Store, run_id: str, text: str, confirm: bool = False) ->
         raise InputError(f"A message must have between 1 and {LONGEST_MESSAGE} characters.")
     ledger = store.ledgers.get(run_id)
     last = ledger.messages[-1] if ledger.messages else None
-    if last and text.lower().rstrip(".!") in AGREEMENTS:
+    if _word(text) in REFUSALS or (_word(text) in AGREEMENTS and not _is_confirmable(last)):
+        message = store.ledgers.add_message(run_id, text, is_advice=False)
+        return Receipt(message=message, effect="Nothing is changed.")
+    if last and _word(text) in AGREEMENTS:
         text, confirm = last.text, True
     before = _as_request(ledger)
     after = _amended(ledger, before, text)
-    message = last if last and last.text == text else store.ledgers.add_message(run_id, text)
     changes, finished = _changes(before, after), ledger.run.status in FINISHED
+    repeated = last if last and last.text == text else None
+    message = repeated or store.ledgers.add_message(run_id, text, is_advice=not changes)
     if changes and not confirm:
         effect = f"This needs a new run and baseline: {'; '.join(changes)}. Say yes to start it."
         return Receipt(message=message, effect=effect, changes=changes, needs_confirmation=True)
@@ -58,6 +63,14 @@ def send_message(store: Store, run_id: str, text: str, confirm: bool = False) ->
     return Receipt(message=message, effect=effect, changes=changes, follow_up=follow_up)
 
 
+def _word(text: str) -> str:
+    return text.lower().rstrip(".!")
+
+
+def _is_confirmable(message: Message | None) -> bool:
+    return message is not None and _word(message.text) not in (*AGREEMENTS, *REFUSALS)
+
+
 def _follow_up(store: Store, ledger: Ledger, request: RunRequest, message: Message) -> Run:
     """Its id comes from the message, so saying yes twice starts one run."""
     run_id = digest(f"{ledger.run.id} {message.number}")[:12]
@@ -65,7 +78,7 @@ def _follow_up(store: Store, ledger: Ledger, request: RunRequest, message: Messa
     if request.model == "external":  # its home may be away from the GPU just now
         remember_gpu(store, run_id, gpu_of(store, ledger.run.id))
     if not store.ledgers.get(run_id).messages:
-        for earlier in ledger.messages:
+        for earlier in (m for m in ledger.messages if m.is_advice or m.number == message.number):
             store.ledgers.add_message(run_id, earlier.text)
     return run
 

@@ -59,14 +59,14 @@ class Ledgers:
         with self._database.write() as connection:
             self._append(connection, run_id, entry, *_place(entry))
 
-    def add_message(self, run_id: str, text: str) -> Message:
+    def add_message(self, run_id: str, text: str, is_advice: bool = True) -> Message:
         earlier = sa.select(sa.func.count()).where(
             entries.c.run_id == run_id, entries.c.kind == "message"
         )
         with self._database.write() as connection:
             lock_run(connection, run_id)
             number = connection.execute(earlier).scalar_one() + 1
-            message = Message(number=number, text=text, at=now())
+            message = Message(number=number, text=text, at=now(), is_advice=is_advice)
             event = events.MessageReceived(message=message)
             self._append(connection, run_id, message, "message", str(number), event)
         return message

@@ -35,7 +35,7 @@ class Advice:
 
 def wishes(ledger: Ledger) -> tuple[str, ...]:
     """The user's own words: the request, which may say more than the contract, then messages."""
-    texts = [ledger.request.request, *(m.text for m in ledger.messages[-WISHES_SHOWN:])]
+    texts = [ledger.request.request, *ledger.advice[-WISHES_SHOWN:]]
     return tuple(shorten(text, 400) for text in texts if text.strip())
 
 
