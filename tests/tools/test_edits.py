@@ -139,3 +139,9 @@ def test_any_jumble_of_markers_is_applied_or_refused(reply, before):
     with contextlib.suppress(EditError):
         after = apply("\n".join(reply), text(before))
         assert not {*after.splitlines()} & {*MARKS[:3]}
+
+
+def test_a_diff_beside_a_block_is_not_dropped():
+    reply = "<<<<<<< SEARCH\na = 1\n=======\na = 5\n>>>>>>> REPLACE\n@@ -2 +2 @@\n-b = 2\n+b = 9\n"
+    with pytest.raises(EditError, match="mixes"):
+        apply_reply(reply, "a = 1\nb = 2\n", "class ModelNew")

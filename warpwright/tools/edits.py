@@ -33,7 +33,11 @@ class Edit:
 def apply_reply(reply: str, source: str | None, marker: str) -> str:
     """The file that `reply` makes of `source`. A whole file is told by holding `marker`."""
     lines = _lines(reply)
-    edits = list(_replacements(lines)) or list(_hunks(lines))
+    edits = list(_replacements(lines))
+    quoted = [line for edit in edits for line in edit.old + edit.new]
+    if edits and any(HUNK.match(line) and line not in quoted for line in lines):
+        raise EditError("The reply mixes SEARCH blocks with a diff.", "Send edits of one form.")
+    edits = edits or list(_hunks(lines))
     if not edits:
         return whole_file(reply, marker)
     if source is None:

@@ -38,7 +38,7 @@ def hypotheses(**changes):
     measure = {"candidate": 5, "shape": "default", "metric": "dram_pct", "threshold": 50}
     return json.dumps(
         {
-            "cites": ["dram_pct"],
+            "cites": ["dram_pct", "dram_pct=80"],
             "measure": measure | changes,
             "if_above": {"finding": "Bandwidth.", "advice": "Move less.", "retire": ["fuse-it"]},
             "otherwise": {"finding": "Latency.", "advice": "Prefetch two tiles.", "retire": []},

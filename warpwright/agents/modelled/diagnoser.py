@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from textwrap import shorten
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from warpwright.agents.modelled import progress
 from warpwright.agents.modelled.replies import Form, ask_twice, read_form
@@ -43,6 +43,12 @@ class Hypotheses(Form):
     measure: Measurement
     if_above: Plan
     otherwise: Plan
+
+    @field_validator("cites")
+    @classmethod
+    def _without_values(cls, cites: list[str]) -> list[str]:
+        """Models copy a metric as the prompt shows it, with its value."""
+        return [cite.partition("=")[0].strip() for cite in cites]
 
 
 @dataclass(frozen=True)
