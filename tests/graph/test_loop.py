@@ -1,4 +1,5 @@
 import contextlib
+from types import SimpleNamespace
 
 import pytest
 
@@ -24,6 +25,7 @@ from warpwright.contract.errors import (
     UnusableReply,
 )
 from warpwright.graph.loop import advance
+from warpwright.graph.standing import _decide_untimed
 
 
 def verdicts(ledger):
@@ -384,3 +386,13 @@ def test_a_library_call_at_the_floor_does_not_spare_the_generator(store):
     ledger = finished(store, WithLibrary(kernel(100), kernel(150)))
     assert verdicts(ledger) == [True, False]
     assert ledger.outcome.summary.startswith("The rewrite to a library call")
+
+
+def test_without_a_gpu_a_claim_below_the_least_bytes_wins_nothing(store):
+    author = ScriptedAuthor(kernel(1), (kernel(2), 0.6))
+    ledger = finished(store, author, gpu=SimulatedGpu(device=None))
+    lighter = ledger.directions[1]
+    situation = SimpleNamespace(ledger=ledger, first_bound=ledger.survey.bounds["default"])
+    best = ledger.best
+    assert lighter.bytes_moved < situation.first_bound.min_bytes
+    assert not _decide_untimed(situation, lighter, best.evaluation, best, ("default",)).kept

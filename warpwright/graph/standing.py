@@ -125,11 +125,14 @@ def _decide_untimed(
     cells: tuple[str, ...],
 ) -> Decision:
     """With no clock: by estimated traffic, then by the compiler's spills."""
-    theirs = _estimate(situation, best)
+    least = situation.first_bound.min_bytes if situation.first_bound else 0
+    ours, theirs = (
+        max(claim, least) for claim in (direction.bytes_moved, _estimate(situation, best))
+    )
     than = f"than candidate {best.number}"
-    if direction.bytes_moved * NEAR_FLOOR < theirs:
+    if ours * NEAR_FLOOR < theirs:
         return Decision(True, f"Not timed. By estimate it moves fewer bytes {than}.", cells)
-    if direction.bytes_moved <= theirs and _spills(evaluation) < _spills(best.evaluation):
+    if ours <= theirs and _spills(evaluation) < _spills(best.evaluation):
         return Decision(True, f"Not timed. It spills fewer registers {than}.", cells)
     return Decision(False, f"Not timed, and neither lighter by estimate nor leaner {than}.")
 
