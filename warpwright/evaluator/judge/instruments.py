@@ -104,8 +104,11 @@ class Sanitizer:
         if self._run is None:
             return f"compute-sanitizer: {self._skipped}"
         result = self._finish(self._run)
-        if self._is_shrunk and not _is_clean(result):  # it need not serve sizes of our making
-            result = self._finish(self._start(self._cell))
+        if self._is_shrunk and not _is_clean(result):
+            whole = self._finish(self._start(self._cell))
+            # Without ranges, a kernel need not serve sizes of our making.
+            excused = _is_clean(whole) and not self._session.contract.ranges
+            result = whole if excused or not _FINDING.search(result.output) else result
         if finding := _FINDING.search(result.output):
             what = f"{finding[1]} {finding[2]}"
             raise Refusal(
