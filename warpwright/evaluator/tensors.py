@@ -103,6 +103,19 @@ def named_state(model: nn.Module) -> Tensors:
     return dict((*model.named_parameters(), *model.named_buffers()))
 
 
+def call_with(model: nn.Module, state: Tensors, arguments: Sequence[Any]) -> Any:
+    """`functional_call`, which by itself leaves `state` in a module that is registered twice."""
+    tables: list[dict[str, Any]] = [
+        table for part in model.modules() for table in (part._parameters, part._buffers)
+    ]
+    before = [dict(table) for table in tables]
+    try:
+        return torch.func.functional_call(model, state, tuple(arguments))
+    finally:
+        for table, own in zip(tables, before, strict=True):
+            table.update(own)
+
+
 def only_tensors(leaves: dict[str, Any]) -> Tensors:
     return {name: leaf for name, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
 

@@ -10,6 +10,7 @@ from warpwright.contract.errors import TaskError
 from warpwright.contract.shapes import SizeRange
 from warpwright.evaluator.capture.calls import Flat
 from warpwright.evaluator.capture.sizes import Served
+from warpwright.evaluator.tensors import call_with
 
 Tensors = Sequence[torch.Tensor]
 
@@ -65,7 +66,7 @@ class Twins:
 
     def _code(self, tensors: Tensors) -> Any:
         buffers = {name: buffer.clone() for name, buffer in self._flat.named_buffers()}
-        return torch.func.functional_call(self._flat, buffers, tuple(t.clone() for t in tensors))
+        return call_with(self._flat, buffers, [t.clone() for t in tensors])
 
 
 def _gradients(run: Callable[[Tensors], Any], leaves: Tensors, sources: Tensors) -> Tensors:

@@ -24,6 +24,7 @@ from warpwright.evaluator.task import Task
 from warpwright.evaluator.tensors import (
     STATE_PREFIX,
     Tensors,
+    call_with,
     clone_arguments,
     clone_exactly,
     named_inputs,
@@ -254,7 +255,7 @@ def _call_with_state(model: nn.Module, state: Tensors, *arguments: Any) -> Any:
         leaves = {name: state[name].detach().requires_grad_() for name in backward.parameters}
         state.update(leaves)
         return step(functools.partial(_call_with_state, model, state), arguments, leaves)
-    return torch.func.functional_call(model, state, arguments) if state else model(*arguments)
+    return call_with(model, state, arguments) if state else model(*arguments)
 
 
 def _first_line(error: BaseException) -> str:

@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from warpwright.analysis.opgraph import Input, OpGraph, needed
 from warpwright.evaluator.task import without_cuda
-from warpwright.evaluator.tensors import argument_names
+from warpwright.evaluator.tensors import argument_names, call_with
 from warpwright.evaluator.tracing.backward import BackwardPass, differentiating
 from warpwright.evaluator.tracing.library import LibraryCalls
 from warpwright.evaluator.tracing.recorder import NodeWriter, Recorder
@@ -68,7 +68,7 @@ class _Capture:
 
         def forward(arguments: list[Any], state: dict[str, torch.Tensor]) -> Any:
             after = dict(state)
-            result = torch.func.functional_call(model, after, tuple(arguments))
+            result = call_with(model, after, arguments)
             for name, new in after.items():  # an attribute that was given a new tensor
                 if new is not state[name]:
                     if (new.shape, new.dtype) != (state[name].shape, state[name].dtype):
