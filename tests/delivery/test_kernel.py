@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.delivery.ledgers import TASK, choices, kernel_source, load, searched
+from warpwright.delivery.forward_only import safe_with_gradients
 from warpwright.delivery.kernel import assemble
 
 OWN_CONSTRUCTOR = """\
@@ -128,6 +129,21 @@ def test_a_written_kernel_with_no_backward_pass_raises_in_one(runners):
         out.mul_(2).sum().backward()
     with torch.no_grad():
         assert who_runs(model, 4096).startswith("own")
+
+
+def test_an_input_that_such_a_kernel_changes_raises_too():
+    source = OWN_CONSTRUCTOR.replace("out = (a + b)", "b.data.add_(a.data)\n        out = (a + b)")
+    ledger = searched({3: source})
+    candidate = ledger.candidate(3).model_copy(update={"origin": "model"})
+    signature = next(iter(ledger.setup.description.signatures.values()))
+    signature = signature.model_copy(update={"mutated": (signature.inputs[1].name,)})
+    model = load(safe_with_gradients(candidate, signature)).ModelNew(8)
+    x = torch.ones(4, 8, requires_grad=True)
+    residual = x * 1
+    model(x, residual)
+    assert residual.eq(2).all()
+    with pytest.raises(RuntimeError, match="no backward pass"):
+        residual.sum().backward()
 
 
 def test_text_from_the_task_cannot_break_out_of_the_header():

@@ -3,6 +3,7 @@
 import re
 
 from warpwright.contract.ledger import Candidate
+from warpwright.contract.readings import Signature
 
 _MINDS_GRADIENTS = re.compile(r"autograd|is_grad_enabled")
 _GUARD = '''
@@ -15,8 +16,11 @@ from torch.utils import _pytree
 
 class _NoGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, result, *sources):
-        return result.detach()
+    def forward(ctx, result, in_place, *sources):
+        if not in_place:
+            return result.detach()
+        ctx.mark_dirty(result)
+        return result
 
     @staticmethod
     def backward(ctx, _):
@@ -26,7 +30,7 @@ class _NoGradient(torch.autograd.Function):
         )
 
 
-def _forward_only(forward):
+def _forward_only(forward, changed):
     """Autograd cannot see into a kernel, so a backward pass through one is made an error."""
 
     @functools.wraps(forward)
@@ -34,23 +38,27 @@ def _forward_only(forward):
         result = forward(self, *args, **kwargs)
         if not torch.is_grad_enabled():
             return result
-        given = (*_pytree.tree_leaves((args, kwargs)), *self.parameters())
-        sources = [x for x in given if isinstance(x, torch.Tensor) and x.requires_grad]
-
-        def marked(tensor):
-            return _NoGradient.apply(tensor, *sources) if sources else tensor
-
-        return _pytree.tree_map_only(torch.Tensor, marked, result)
+        given = [x for x in _pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        sources = [x for x in (*given, *self.parameters()) if x.requires_grad]
+        if not sources:
+            return result
+        for tensor in (x for place, x in enumerate(given) if place in changed):
+            if not (tensor.is_leaf and tensor.requires_grad):  # as when an optimiser steps
+                _NoGradient.apply(tensor, True, *(x for x in sources if x is not tensor))
+        return _pytree.tree_map_only(
+            torch.Tensor, lambda tensor: _NoGradient.apply(tensor, False, *sources), result
+        )
 
     return guarded
 
 
-ModelNew.forward = _forward_only(ModelNew.forward)
+ModelNew.forward = _forward_only(ModelNew.forward, changed={changed})
 '''
 
 
-def safe_with_gradients(candidate: Candidate) -> str:
+def safe_with_gradients(candidate: Candidate, signature: Signature) -> str:
     """Its source. A generated file, and one that deals with gradients itself, stay as they are."""
     if candidate.origin == "builtin" or _MINDS_GRADIENTS.search(candidate.source):
         return candidate.source
-    return candidate.source.rstrip("\n") + "\n" + _GUARD
+    changed = [at for at, spec in enumerate(signature.inputs) if spec.name in signature.mutated]
+    return candidate.source.rstrip("\n") + "\n" + _GUARD.format(changed=changed)

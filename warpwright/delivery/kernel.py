@@ -19,10 +19,11 @@ def assemble(ledger: Ledger, choices: Sequence[Choice]) -> str:
         for choice in choices
     }
     numbers = sorted({runner for runner in runners.values() if isinstance(runner, int)})
-    sources = {number: safe_with_gradients(ledger.candidate(number)) for number in numbers}
+    signatures = ledger.setup.description.signatures
+    first = signatures[ledger.setup.contract.cells[0].label]
+    sources = {number: safe_with_gradients(ledger.candidate(number), first) for number in numbers}
     if numbers and len(set(runners.values())) == 1:
         body = sources[numbers[0]]
     else:
-        signatures = ledger.setup.description.signatures
         body = dispatching_file(ledger.setup.contract, sources, runners, signatures)
     return f"{header(ledger, ledger.setup, choices)}\n{with_launcher(body)}"

@@ -327,3 +327,19 @@ def test_a_name_that_cannot_be_imported_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="cannot name a package"):
         export(finished(), bytes, tmp_path, name=name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("made", "calls"), [("randn", []), ("ones", [64])])
+def test_a_loose_tensor_that_is_random_keeps_the_kernel_out(install, made, calls):
+    def with_loose(source):
+        source = source.replace("+ SHIFT", "+ self.shift")
+        return source.replace("(hidden))\n", f"(hidden))\n        self.shift = torch.{made}(8)\n")
+
+    ledger = finished(1, 1, 1, sources={1: with_loose(KERNEL)}, task=with_loose(TASK))
+    package = install(ledger, f"loose_{made}")
+    module, (x, residual) = package.Module(8), inputs()
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        result, _ = module(x, residual)
+    torch.testing.assert_close(result, (x + residual) * module.weight + module.shift)
+    assert (package.kernel.CALLS, bool(said)) == (calls, not calls)

@@ -18,9 +18,10 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from .contract import Contract
 from .nesting import flatten, unflatten
-from .stateless import Stateless
+from .stateless import Stateless, loose_tensors
 
 Tensors = Sequence[torch.Tensor]
+_LOOSE = "it has a random tensor that is neither a parameter nor a buffer"
 
 
 class Operator:
@@ -63,6 +64,15 @@ class Operator:
             self._built[setup] = kernel, reference
         return setup
 
+    def can_rebuild(self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Whether the constructor makes the same loose tensors each time."""
+        if not (own := loose_tensors(module)):
+            return True
+        with torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())):
+            again = loose_tensors(self._classes[1](*args, **kwargs))
+        alike = (a.is_meta or torch.equal(a, b) for a, b in zip(own, again, strict=False))
+        return len(own) == len(again) and all(alike)
+
     def operands(self, module: Any, arguments: Sequence[Any]) -> tuple[Any, ...] | None:
         """The operator's arguments for a call of `module`; `None` if it cannot take this call."""
         tensors: list[torch.Tensor] = []
@@ -76,6 +86,8 @@ class Operator:
     def call(self, module: Any, arguments: Sequence[Any], reference: Callable[..., Any]) -> Any:
         if change := module.as_built.change(module):
             return self._instead(change, reference, arguments)
+        if not module.is_rebuilt_alike:
+            return self._instead(_LOOSE, reference, arguments)
         operands = self.operands(module, arguments)
         if operands is None:
             return self._instead("the arguments are of another kind", reference, arguments)

@@ -70,6 +70,13 @@ class _Holder:
                     place[key] = original
 
 
+def loose_tensors(module: nn.Module) -> list[torch.Tensor]:
+    """Those that are neither parameters nor buffers. A `Stateless` makes its own anew."""
+    registered = {id(tensor) for tensor in (*module.parameters(), *module.buffers())}
+    found = (place[key] for place, key in _tensor_slots(vars(module), set()))
+    return [tensor for tensor in found if id(tensor) not in registered]
+
+
 def _tensor_slots(place: Any, seen: set[int]) -> Iterator[tuple[Any, Any]]:
     """Every container and key that holds a tensor, through modules that are registered or not."""
     if id(place) in seen:
