@@ -165,7 +165,12 @@ class Nest:
         index = whole.poly - shift
         margins = [m for m in (index, axis.extent - 1 - index) if not nonnegative(m)]
         nest = self.substituted({axis: index}, tuple(whole if a == axis else a for a in self.axes))
-        products = find(Dot, nest.values)
+        # An axis that both operands have is the batch, and no tile's mask covers that.
+        products = [
+            dot
+            for dot in find(Dot, nest.values)
+            if not all(whole in operand.variables for operand in dot.args)
+        ]
         stores = tuple(
             replace(s, value=guarded(s.value, margins, products), margins=(*s.margins, *margins))
             for s in nest.stores
