@@ -16,6 +16,6 @@
     One decoding step of attention over a paged KV cache in bf16: 32 sequences of different lengths up
     to 4096, pages of 16 tokens found through a block table, 32 query heads, 8 KV heads, head size 128.
 # The suite tasks that the built-in rules leave furthest from the floor, at their first shapes.
-- task: suite/moe_router.py
 - task: suite/int4_linear.py
-- task: suite/conv_relu_pool.py
+- task: suite/window_softcap_attention.py
+- task: suite/nearest_centroid.py

@@ -4,7 +4,8 @@
 
 Speeds are geomeans over a run's shapes, from the device times in its ledger. "Built-in" is what the
 run would have delivered without a model: on each shape, the best of the other kernels and the
-incumbents. "First" is the first of the model's kernels to pass the judge, as tuned.
+incumbents. "First" is the first of the model's kernels to pass the judge, as tuned. The result is
+what the run delivered, at the host's time if that is longer than the device's.
 
 A trial is one model-written candidate with its repairs and with the intake, design and diagnosis
 calls that belong to it. Tokens are counted again with SmolLM2's tokenizer; a model's hidden
@@ -46,7 +47,11 @@ def measure(ledger: Ledger, calls: Sequence[ModelCall], count: Callable[[str], i
     written = [c for c in ledger.candidates if c.origin == "model"]
     first = [c for c in written if c.correct and c.timings][:1]
     free = [c for c in ledger.candidates if c.origin != "model"]
-    best = cost(ledger, ledger.candidates, incumbents=True)
+    delivered = [c for c in ledger.candidates if is_delivered(ledger, c)]
+    best = cost(ledger, delivered, incumbents=True, with_host=True)
+    best_written = cost(ledger, [c for c in delivered if c in written] or first, with_host=True)
+    # The run's own speed-up is from timings side by side with the incumbent.
+    limits = [ratio(cost(ledger, free, incumbents=True), best), ledger.run.speedup]
     return Row(
         run=ledger.run.id,
         name=ledger.run.name,
@@ -55,14 +60,26 @@ def measure(ledger: Ledger, calls: Sequence[ModelCall], count: Callable[[str], i
         models=sorted({call.model for call in calls}),
         diagnoses=sum(diagnosis.origin == "model" for diagnosis in ledger.diagnoses),
         best_us=best,
-        over_builtin=ratio(cost(ledger, free, incumbents=True), best),
-        over_first=ratio(cost(ledger, first), cost(ledger, written)),
+        over_builtin=min(filter(None, limits), default=None),
+        over_first=ratio(cost(ledger, first), best_written),
         # With --fan-out, a trial that needed a repair enters the ledger after later ones.
         trial_tokens=trial_tokens(sorted(c.number for c in written), calls, count),
     )
 
 
-def cost(ledger: Ledger, candidates: Sequence[Candidate], incumbents: bool = False) -> float | None:
+def is_delivered(ledger: Ledger, candidate: Candidate) -> bool:
+    """Until a run ends, any kernel may be."""
+    return not ledger.outcome or any(
+        c.candidate == candidate.number for c in ledger.outcome.choices
+    )
+
+
+def cost(
+    ledger: Ledger,
+    candidates: Sequence[Candidate],
+    incumbents: bool = False,
+    with_host: bool = False,
+) -> float | None:
     """Geomean over the shapes of the best time on each, among kernels that won or were first."""
     if ledger.setup is None or ledger.survey is None:
         return None
@@ -71,7 +88,10 @@ def cost(ledger: Ledger, candidates: Sequence[Candidate], incumbents: bool = Fal
         paired = paired_times(ledger, cell)
         timed = [c for c in candidates if c.number in paired]
         # A candidate that the gate did not confirm may only have been lucky.
-        times = [paired[c.number] for c in [c for c in timed if cell in c.wins][-1:] or timed]
+        best = [c for c in timed if cell in c.wins][-1:] or timed
+        times = [paired[c.number] for c in best]
+        if with_host and best and (timing := best[0].timings[cell]).host_bound:
+            times = [max(time, timing.cost.value) for time in times]
         if incumbents and (incumbent := ledger.survey.best_incumbent(cell)):
             times.append(incumbent[1].device_us.value)
         if not times:

@@ -9,12 +9,13 @@ Last, the warm home runs the second task again. The same command goes on after a
 """
 
 import argparse
+import math
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from warpwright.contract.ledger import Ledger
+from warpwright.contract.ledger import Candidate, Ledger
 from warpwright.contract.request import RunRequest
 from warpwright.contract.settings import Settings
 from warpwright.evaluator.local import LocalExecutor
@@ -58,11 +59,16 @@ def optimise(home: Path, executor: EagerOnly, request: str, name: str) -> Ledger
     return ledger
 
 
-def evaluations(ledger: Ledger, cost: float) -> int:
+def device_us(candidate: Candidate) -> float:
+    """The host's time would be that of a machine which is busy with the other pairs."""
+    return min((timing.device_us.value for timing in candidate.timings.values()), default=math.inf)
+
+
+def evaluations(ledger: Ledger, goal_us: float) -> int:
     count = 0
     for candidate in ledger.candidates:
         count += candidate.points_tried + (candidate.evaluation is not None)
-        if candidate.cost <= cost * SAME_SPEED:
+        if device_us(candidate) <= goal_us * SAME_SPEED:
             break
     return count
 
@@ -85,9 +91,9 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|--:|")
     ratios = []
     for (_, second), ledgers in zip(PAIRS, results, strict=True):
-        goal = max(ledger.best.cost for ledger in ledgers[:2])
+        goal = max(device_us(ledger.best) for ledger in ledgers[:2])
         counts = [evaluations(ledger, goal) for ledger in ledgers]
-        cells = (f"{x.best.cost:.1f} | {n}" for x, n in zip(ledgers, counts, strict=True))
+        cells = (f"{device_us(x.best):.1f} | {n}" for x, n in zip(ledgers, counts, strict=True))
         print(f"| {second} | {' | '.join(cells)} |")
         ratios.append(counts[0] / counts[1])
     print(f"\nempty over warm, geomean: {statistics.geometric_mean(ratios):.2f}x")
