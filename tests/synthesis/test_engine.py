@@ -260,3 +260,9 @@ def test_an_overwritten_input_must_not_overlap_another():
 def test_a_cloned_result_has_its_own_memory():
     (draft,) = harness.drafts(Case("s = x.sum(1)\nreturn s, s.clone()", X).contract()).values()
     assert draft.source.count("torch.empty(") == 2
+
+
+@pytest.mark.parametrize("cut", ["[1:]", "[:5]"])
+def test_a_batch_that_is_repeated_and_cut_is_read_within_bounds(interpret, cut):
+    inputs = {"x": "randn(5, 70, 40)", "w": "randn(3, 40, 24)"}
+    assert interpret(Case(f"(x @ w.repeat_interleave(2, 0){cut}).tanh()", inputs)).launches

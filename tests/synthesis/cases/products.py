@@ -50,12 +50,6 @@ PRODUCTS = {
         ),
         1,
     ),
-    "a batch that is repeated and cut": (
-        Case(
-            "x @ w.repeat_interleave(2, 0)[1:]", {"x": "randn(5, 70, 40)", "w": "randn(3, 40, 24)"}
-        ),
-        1,
-    ),
     "maxima of groups": (
         Case(
             "torch.einsum('qtd,nsd->qnts', q, d).amax(-1)",

@@ -151,12 +151,18 @@ class Nest:
                     yield axis, inner
 
     def _uneven_steps(self) -> Iterator[tuple[Var, Poly, Poly]]:
-        """Axes that a product's operand reads as `(axis + shift) // step`, with those two."""
-        for operand in find(Load, find(Dot, self.values)):
+        """Axes that a product's operand reads as `(axis + shift) // step`, with those two.
+
+        Another operand that reads the axis as it is would be read beyond its end by the padding.
+        """
+        operands = find(Load, find(Dot, self.values))
+        for operand in operands:
             for quotient in sorted(a for a in operand.offset.atoms() if isinstance(a, Floor)):
                 step, shift = quotient.denominator, quotient.numerator.strides.get((), ZERO)
                 for axis in self.of_kind(Var):
                     uneven = shift != 0 or exact_quotient(axis.extent, step) is None
+                    readers = (x for x in operands if axis in x.variables)
+                    uneven = uneven and all(quotient in x.offset.atoms() for x in readers)
                     if quotient.numerator == axis.poly + shift and step.constant and uneven:
                         yield axis, step, shift
 
@@ -165,12 +171,7 @@ class Nest:
         index = whole.poly - shift
         margins = [m for m in (index, axis.extent - 1 - index) if not nonnegative(m)]
         nest = self.substituted({axis: index}, tuple(whole if a == axis else a for a in self.axes))
-        # An axis that both operands have is the batch, and no tile's mask covers that.
-        products = [
-            dot
-            for dot in find(Dot, nest.values)
-            if not all(whole in operand.variables for operand in dot.args)
-        ]
+        products = find(Dot, nest.values)
         stores = tuple(
             replace(s, value=guarded(s.value, margins, products), margins=(*s.margins, *margins))
             for s in nest.stores
