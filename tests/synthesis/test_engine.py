@@ -9,6 +9,7 @@ from tests.synthesis.harness import Case
 from warpwright.contract.contract import Constraints, Tolerance
 from warpwright.evaluator.protocol import TraceJob
 from warpwright.evaluator.source import run_module
+from warpwright.evaluator.task import Task
 from warpwright.evaluator.tracing import trace
 from warpwright.synthesis.engine import propose
 from warpwright.synthesis.rewrites import rewritten
@@ -84,6 +85,37 @@ def test_sums_weighted_by_a_softmax_share_its_pass(name):
     first, draft = next(iter(harness.drafts(ALL[f"long row: {name}"][0].contract()).items()))
     assert first == "weighted-statistics"
     assert "Pass 2" not in draft.source
+
+
+def largest_error(contract):
+    """Of the first direction's only result, against fp64."""
+    module = harness.load(next(iter(harness.drafts(contract).values())).source)
+    task = Task(contract.reference, contract.cells[0])
+    inputs = task.inputs(seed=1)
+    (truth,) = harness.in_double(task.model(), inputs).values()
+    return float((module.ModelNew()(*inputs) - truth).abs().max())
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "F.kl_div(x.log_softmax(-1), y.softmax(-1), reduction='none')",
+        "F.kl_div(x.log_softmax(-1), y.log_softmax(-1), reduction='none', log_target=True)",
+        "x.softmax(-1) * (x.softmax(-1).log() - y.softmax(-1).log())",
+    ],
+)
+def test_a_small_divergence_is_not_lost_in_the_rounding_of_two_logarithms(interpreter, terms):
+    inputs = dict.fromkeys("xy", "randn(24, 9001) / 300")
+    contract = Case(f"({terms}).sum(-1)", inputs).contract()
+    assert interpreter.submit(largest_error, contract).result() < 2**-21  # half a unit of log 9001
+
+
+@pytest.mark.parametrize("name", ["reduction: bottom k", "long row: least k, among NaN"])
+def test_keys_for_the_least_k_are_not_negated(name):
+    """ptxas can lose the negation, which no run on the CPU would show."""
+    for draft in harness.drafts(ALL[name][0].contract()).values():
+        assert "~_ordered(" in draft.source
+        assert "-_ordered(" not in draft.source
 
 
 @pytest.mark.parametrize("name", ["the filters", "transposed filters"])

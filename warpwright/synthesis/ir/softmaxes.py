@@ -7,6 +7,7 @@ maximum are kept whole: multiplied out, they would cancel.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
@@ -136,8 +137,47 @@ def _is_weight(terms: Terms | None) -> bool:
 def _sum(left: Terms | None, right: Terms | None) -> Terms | None:
     if not left or not right:
         return None
-    both = left | {t: ops.add(left[t], f) if t in left else f for t, f in right.items()}
+    both = left | {t: _added(left[t], f) if t in left else f for t, f in right.items()}
     return both if len(both) <= MOST_TERMS else None
+
+
+def _added(left: Expr, right: Expr) -> Expr:
+    """`c log a - c log b` as `c log(a / b)`, for two softmaxes' totals.
+
+    Between similar distributions each logarithm's rounding would exceed their difference.
+    """
+    a, b = _LogOfTotal.of(left), _LogOfTotal.of(right)
+    if not a or not b or a.others != b.others or a.scale != -b.scale:
+        return ops.add(left, right)
+    above, below = (a, b) if a.scale > 0 else (b, a)
+    return ops.mul(*a.others, ops.op("log", ops.div(above.total, below.total)), above.scale)
+
+
+@dataclass(frozen=True)
+class _LogOfTotal:
+    """`scale * others * log(total)`, where the total is a softmax's: from 1 to the row's length."""
+
+    scale: float
+    others: tuple[Expr, ...]
+    total: Expr
+
+    @classmethod
+    def of(cls, value: Expr) -> _LogOfTotal | None:
+        factors = _factors(value)
+        logarithms = [x for x in factors if ops.operands(x, "log")]
+        if len(logarithms) != 1:
+            return None
+        scale = math.prod(x.value for x in factors if isinstance(x, Const))
+        others = tuple(x for x in factors if not isinstance(x, Const) and x not in logarithms)
+        (total,) = ops.operands(logarithms[0], "log")
+        if (parts := ops.operands(total, "div")) and parts[0] == _ONE:
+            scale, total = -scale, parts[1]
+        term = term_of(total) if isinstance(total, Reduce) else None
+        return cls(scale, others, total) if term and term.is_weight else None
+
+
+def _factors(value: Expr) -> list[Expr]:
+    return [x for part in ops.operands(value, "mul") for x in _factors(part)] or [value]
 
 
 def _negated(terms: Terms | None) -> Terms | None:

@@ -37,7 +37,8 @@ def _top(b: Builder, x: Tensor, k: int | Poly, dim: int, largest: bool, _: bool)
         raise Unsupported
 
     def turned(key: Expr) -> Expr:
-        return key if largest else op("neg", key)
+        # Not a negation: ptxas can drop one that feeds a maximum of three (pytorch#190973).
+        return key if largest else op("not", key)
 
     def whole_key(value: Expr) -> Expr:
         return turned(Op("int32", (value,), "ordered"))
