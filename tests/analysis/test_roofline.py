@@ -61,3 +61,19 @@ def test_structure_ignores_names_and_sizes():
     )
     assert fingerprint(one) == fingerprint(renamed) != fingerprint(other)
     assert features(one)["reduction"] == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "rows"),
+    [
+        ("c[5:7] = x\nreturn c", 2 + 2),
+        ("c.view(10, 100, 8)[3][i] = x\nreturn c", 2 + 2),
+        ("c[5:7] = x\nreturn c[:9] * 2", 2 + 2 + 9 + 9),
+        ("c[5:7] = x\nreturn c.sum(0)", 2 + 1000 + 1),
+        ("return c.slice_scatter(x, 0, 5, 7)", 2 + 1000 + 1000),
+    ],
+)
+def test_a_write_into_a_part_of_an_input_needs_only_that_part(body, rows):
+    graph = traced(body, c="randn(1000, 8)", x="randn(2, 8)", i="arange(2)")
+    indices = 2 * 8 * ("[i]" in body)
+    assert work(graph, "default").min_bytes == rows * 8 * 4 + indices

@@ -5,6 +5,7 @@ from tests.synthesis import harness
 from tests.synthesis.cases import ALL
 from tests.synthesis.cases.attention import MASKS
 from tests.synthesis.cases.inputs import X, heads
+from tests.synthesis.cases.updates import UPDATES
 from tests.synthesis.harness import Case
 from warpwright.contract.contract import Constraints, Tolerance
 from warpwright.evaluator.protocol import TraceJob
@@ -12,6 +13,8 @@ from warpwright.evaluator.source import run_module
 from warpwright.evaluator.task import Task
 from warpwright.evaluator.tracing import trace
 from warpwright.synthesis.engine import propose
+from warpwright.synthesis.lowering.builder import Strategy
+from warpwright.synthesis.lowering.lower import lower
 from warpwright.synthesis.rewrites import rewritten
 
 
@@ -116,6 +119,27 @@ def test_keys_for_the_least_k_are_not_negated(name):
     for draft in harness.drafts(ALL[name][0].contract()).values():
         assert "~_ordered(" in draft.source
         assert "-_ordered(" not in draft.source
+
+
+@pytest.mark.parametrize("name", [name for name in UPDATES if name != "read beforehand"])
+def test_a_small_write_leaves_the_rest_of_its_tensor_alone(name):
+    (variant, *_) = trace(TraceJob(contract=UPDATES[name][0].contract())).variants
+    sizes = next(iter(variant.sizes.values()))
+    program = lower(variant.graph, sizes, Strategy())
+    ((target, holder),) = program.mutations.items()
+    written = sum(step.rows.at(sizes) for step in program.steps if target in step.writes)
+    assert holder == target
+    assert 0 < written <= target.numel.at(sizes) / 2
+
+
+def written_at(contract, places):
+    module = harness.load(next(iter(harness.drafts(contract).values())).source)
+    return module.ModelNew()(torch.zeros(8, 4), torch.tensor(places))[:, 0].nonzero().tolist()
+
+
+def test_an_index_outside_its_tensor_writes_nothing(interpreter):
+    case = Case("c[p] = 1.0\nreturn c", {"c": "randn(8, 4)", "p": "arange(3)"})
+    assert interpreter.submit(written_at, case.contract(), [8, -3, -9]).result() == [[5]]
 
 
 @pytest.mark.parametrize("name", ["the filters", "transposed filters"])

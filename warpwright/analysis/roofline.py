@@ -1,11 +1,12 @@
 """The least work that a reference needs, the work that it does, and the floor that follows."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from warpwright.analysis.masks import live_share
 from warpwright.analysis.opclasses import op_class
 from warpwright.analysis.opgraph import Node, OpGraph, Ref, TensorType, Trace, needed
 from warpwright.analysis.sizes import poly
+from warpwright.analysis.updates import partial_updates
 from warpwright.contract.contract import Tf32, allows_tf32
 from warpwright.contract.errors import NotFoundError
 from warpwright.contract.readings import Ceilings
@@ -38,18 +39,22 @@ def work(trace: Trace, cell: str) -> Work:
         if node.family == "getitem":
             results.setdefault(node.reads[0], []).append(types[node.name])
 
+    in_place: dict[str, list[TensorType]] = {}
+    for update in partial_updates(graph, sizes).values():
+        in_place |= {name: [part, part] for name, part in update.parts.items()}
+        in_place |= {name: [] for name in update.closings}
+
     moved = other_flops = 0
     for node in graph.nodes:
         if op_class(node) != "view":
             touched = [types[name] for name in node.reads] + results.get(node.name, [])
+            touched = in_place.get(node.name, touched)
             moved += sum(kind.nbytes(sizes) for kind in touched)
             other_flops += max((kind.numel(sizes) for kind in touched), default=0)
 
     products = _product_flops(graph, sizes)
-    written = sum(types[name].nbytes(sizes) for name in {*graph.outputs, *graph.mutations.values()})
-    least = written + sum(_bytes_needed(graph, value.name, sizes) for value in graph.inputs)
+    least = _bytes_once(graph, sizes) + _bytes_read_again(graph, sizes)
     largest = max(products, key=products.__getitem__, default="")
-    least += _bytes_read_again(graph, sizes)
     return Work(
         min_bytes=least,
         reference_bytes=max(moved, least),
@@ -69,13 +74,30 @@ def floor_us(work: Work, ceilings: Ceilings, tf32: Tf32 = "none") -> float:
     return 1e6 * max(work.min_bytes / ceilings.bytes_per_second, work.matmul_flops / rate)
 
 
+def _bytes_once(graph: OpGraph, sizes: Sizes) -> int:
+    """Of an input that is written in part, only that part and what is read afterwards count."""
+    types, updates = graph.types(), partial_updates(graph, sizes)
+    stored = {*graph.roots} - {graph.mutations[name] for name in updates}
+    total = sum(types[name].nbytes(sizes) for name in stored)
+    for name in (value.name for value in graph.inputs):
+        if update := updates.get(name):
+            read = sum(_bytes_read(graph, final, sizes, update.final) for final in update.final)
+            total += min(update.nbytes(sizes) + read, types[name].nbytes(sizes))
+        else:
+            total += _bytes_needed(graph, name, sizes)
+    return total
+
+
 def _bytes_needed(graph: OpGraph, name: str, sizes: Sizes) -> int:
-    """All of an input, unless every operator that reads it only picks a part."""
-    types = graph.types()
-    whole = types[name].nbytes(sizes)
-    used = whole if name in graph.outputs else 0
+    whole = graph.types()[name].nbytes(sizes)
+    return whole if name in graph.outputs else _bytes_read(graph, name, sizes)
+
+
+def _bytes_read(graph: OpGraph, name: str, sizes: Sizes, aside: Container[str] = ()) -> int:
+    """All of a value, unless every operator that reads it only picks a part."""
+    whole, used = graph.types()[name].nbytes(sizes), 0
     for node in graph.nodes:
-        if name in node.reads and not node.family.endswith("_like"):
+        if name in node.reads and not node.family.endswith("_like") and node.name not in aside:
             picks = op_class(node) == "gather" or node.family in ("slice", "select")
             part = node.type if picks and node.reads[0] == name else None
             used += part.nbytes(sizes) if part else whole

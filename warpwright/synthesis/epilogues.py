@@ -64,7 +64,7 @@ def _with_epilogues(program: Program, early: bool = False) -> Program:
         if not source.multiplies or buffer in program.kept or len(readers) != 1:
             continue
         reader = readers[0]
-        if not isinstance(reader, Stage):
+        if not isinstance(reader, Stage) or reader.lookups:
             continue
         if early and (not reader.is_pointwise or reader.writes & program.kept):
             continue

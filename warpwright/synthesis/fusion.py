@@ -52,7 +52,7 @@ def _with_one_join(
             if (first, second) in refused or not second.reads & (first.writes | first.reads):
                 continue
             free, bound = by_dependence(first, steps[early + 1 : late])
-            if any(step.writes & second.reads for step in bound):
+            if any(step.writes & (second.reads | second.writes) for step in bound):
                 continue
             if stage := join(first, second):
                 yield [*steps[:early], *free, stage, *bound, *steps[late + 1 :]]
@@ -65,7 +65,7 @@ def by_dependence(source: Step, steps: list[Step]) -> tuple[list[Step], list[Ste
     bound: list[Step] = []
     tainted = set(source.writes)
     for step in steps:
-        if step.reads & tainted:
+        if (step.reads | step.writes) & tainted:
             bound.append(step)
             tainted |= step.writes
         else:
@@ -93,6 +93,8 @@ def verified(first: Stage, second: Stage) -> Stage | None:
     fed = [load for load in second.loads if load.buffer in first.writes]
     shared = any(not load.offset.is_size for load in set(first.loads) & set(second.loads))
     if not (fed or shared) or any((load.buffer, load.offset) not in written for load in fed):
+        return None
+    if first.writes & second.writes or {*fed} & {*find(Load, second.lookups)}:
         return None
     parts: dict[Expr, Expr] = {load: written[load.buffer, load.offset] for load in fed}
     stores = first.stores + second.rewritten(Rewriter(parts=parts)).stores
@@ -170,6 +172,8 @@ def in_place(program: Program) -> Program:
     """Write an input's new value straight over it wherever nothing can still need the old one."""
     steps, mutations = list(program.steps), dict(program.mutations)
     for target, buffer in program.mutations.items():
+        if buffer == target:
+            continue
         at = next(number for number, step in enumerate(steps) if buffer in step.writes)
         stage = steps[at]
         if isinstance(stage, Stage) and not any(

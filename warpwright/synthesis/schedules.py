@@ -197,6 +197,7 @@ def bytes_moved(stage: Stage, schedule: Schedule, setting: Setting) -> int:
         touched = prod(axis.extent.at(sizes) for axis in load.variables)
         reach[load.buffer] = reach.get(load.buffer, 0) + touched
     read = sum(min(n, b.numel.at(sizes)) * itemsize(b.dtype) for b, n in reach.items())
-    written = sum(buffer.nbytes.at(sizes) for buffer in stage.writes)
+    places = (stage.rows * stage.columns).at(sizes) * len(stage.stores)
+    written = sum(min(places, b.numel.at(sizes)) * itemsize(b.dtype) for b in stage.writes)
     far = schedule.rereads and (schedule is SPLIT or stage.columns.at(sizes) > 2 * COMFORTABLE_ROW)
     return written + read * (Rows.of(nest, setting).reads_of_each_row if far else 1)

@@ -5,6 +5,7 @@ from tests.synthesis.cases.elementwise import ELEMENTWISE
 from tests.synthesis.cases.products import PRODUCTS
 from tests.synthesis.cases.recurrences import RECURRENCES
 from tests.synthesis.cases.reductions import LONG_ROWS, REDUCTIONS
+from tests.synthesis.cases.updates import UPDATES
 
 FAMILIES = {
     "elementwise": ELEMENTWISE,
@@ -13,6 +14,7 @@ FAMILIES = {
     "recurrence": RECURRENCES,
     "product": PRODUCTS,
     "attention": ATTENTION,
+    "update": UPDATES,
 }
 ALL = {
     f"{family}: {name}": entry

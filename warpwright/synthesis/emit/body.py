@@ -195,6 +195,8 @@ class Body:
     def store(self, stores: Iterable[Store], condition: str | None = None) -> None:
         """Every value is computed before the first is stored, so a store may overwrite an input."""
         stores = list(stores)
+        for index in (index for store in stores for index in store.lookups):
+            self.named(index)
         for store, source in [(store, self.converted(store)) for store in stores]:
             tests = filter(None, [self.mask(variables_of(store.offset), store.margins), condition])
             mask = " & ".join(tests)

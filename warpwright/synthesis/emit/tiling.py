@@ -34,7 +34,8 @@ def waste(extent: int, block: int) -> float:
 
 
 def accesses(nest: Nest) -> list[tuple[Buffer, Poly]]:
-    loads = [(load.buffer, load.offset) for load in find(Load, nest.values)]
+    lookups = (value for store in nest.stores for value in store.lookups)
+    loads = [(load.buffer, load.offset) for load in find(Load, [*nest.values, *lookups])]
     return [*((store.buffer, store.offset) for store in nest.stores), *loads]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from warpwright.analysis.sizes import ONE, ZERO, Poly, Var, product, total
-from warpwright.synthesis.ir.expr import Buffer, Column, Dot, Expr, Load, Mix, find, walk
+from warpwright.synthesis.ir.expr import Buffer, Column, Dot, Expr, Load, Lookup, Mix, find, walk
 from warpwright.synthesis.ir.rewrite import Rewriter
 
 
@@ -39,6 +39,11 @@ class Store:
     value: Expr
     margins: tuple[Poly, ...] = ()
     """It happens only where all of these are at least 0."""
+
+    @property
+    def lookups(self) -> list[Expr]:
+        """The values that its address is looked up from."""
+        return [atom.value for atom in self.offset.atoms() if isinstance(atom, Lookup)]
 
     def rewritten(self, rewriter: Rewriter) -> Store:
         margins = tuple(map(rewriter.index, self.margins))
@@ -76,9 +81,13 @@ class Stage:
     def values(self) -> list[Expr]:
         return [store.value for store in self.stores]
 
+    @property
+    def lookups(self) -> list[Expr]:
+        return [value for store in self.stores for value in store.lookups]
+
     @cached_property
     def loads(self) -> list[Load]:
-        return find(Load, self.values)
+        return find(Load, [*self.values, *self.lookups])
 
     @property
     def reads(self) -> set[Buffer]:

@@ -1,6 +1,7 @@
 """Walks a graph, applying each operator's rule, and leaves the rest to the library."""
 
 import ast
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -20,6 +21,7 @@ from warpwright.analysis.opgraph import (
     TensorType,
 )
 from warpwright.analysis.sizes import Poly, poly
+from warpwright.analysis.updates import partial_updates
 from warpwright.contract.syntax import parse_expression
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import Buffer, Expr, Load, Unsupported, const, find, open_states
@@ -27,6 +29,7 @@ from warpwright.synthesis.ir.program import Call, Program, Stage, View, strides_
 from warpwright.synthesis.lowering.builder import RULES, Builder, Strategy
 from warpwright.synthesis.lowering.pointwise import mapped
 from warpwright.synthesis.lowering.tensor import Tensor
+from warpwright.synthesis.lowering.updates import is_window, write_in_place
 from warpwright.synthesis.rewrites import SYNTHETIC
 
 DEEPEST = 48
@@ -61,6 +64,7 @@ class _Lowering:
             for value in graph.inputs
         }
         self.values: dict[str, Any] = {name: Tensor.of(b) for name, b in self.inputs.items()}
+        self.updates = {self.inputs[n]: u for n, u in partial_updates(graph, sizes).items()}
         self.picks: dict[str, dict[Any, TensorType]] = {}
         self.places = Counter(name for node in graph.nodes for name in node.reads * _places(node))
         """At about how many places each value is read, other than a reader's own."""
@@ -75,10 +79,7 @@ class _Lowering:
                 self.values[node.name] = _as_stored(self.values[node.name])
             if node.name in self.graph.held:
                 self.builder.realise(self.values[node.name], self.graph.held[node.name])
-        changed = {
-            name: self.builder.store(self.values[value], f"new_{name}")
-            for name, value in self.graph.mutations.items()
-        }
+        changed = {name: self._changed(name) for name in self.graph.mutations}
         returned = {value: self.inputs[name] for name, value in self.graph.mutations.items()}
         views = {name: _whole(buffer) for name, buffer in (returned | self.inputs).items()}
         for name in self.graph.outputs:
@@ -90,6 +91,12 @@ class _Lowering:
         if any(isinstance(step, Stage) and open_states(step.values) for step in program.steps):
             raise Unsupported("a step of a loop needs more than one kernel")
         return program
+
+    def _changed(self, name: str) -> Buffer:
+        """The buffer that holds an input's last value."""
+        target, tensor = self.inputs[name], self.values[self.graph.mutations[name]]
+        is_done = target in self.updates and is_window(tensor, target)
+        return target if is_done else self.builder.store(tensor, f"new_{name}")
 
     def _output(self, name: str, taken: list[Buffer]) -> View:
         """Two results never share a buffer, nor does a result with an input."""
@@ -143,6 +150,8 @@ class _Lowering:
             *(self.types[n] for n in (node.name, *node.reads) if n in self.types),
         ]
         usable = all(_TRITON_TYPES.fullmatch(kind.dtype) and 0 not in kind.shape for kind in kinds)
+        if usable and (written := self._in_place(node, args)):
+            return written
         if rule is None or not usable:
             raise Unsupported
         result = rule(self.builder, *args)
@@ -151,6 +160,15 @@ class _Lowering:
         for tensor in result if isinstance(result, list) else [result]:
             tensor.sample()  # rules are lazy: this is where one that cannot serve says so
         return result
+
+    def _in_place(self, node: Node, args: list[Any]) -> Tensor | None:
+        for target, update in self.updates.items():
+            if node.name in update.closings and all(is_window(x, target) for x in args[:2]):
+                return self.builder.result(args[0])
+            if part := update.parts.get(node.name):
+                with contextlib.suppress(Unsupported):
+                    return write_in_place(self.builder, target, _shape(part), *args)
+        return None
 
     def _by_library(self, node: Node, args: list[Any], picks: Mapping[Any, TensorType]) -> Any:
         b, name = self.builder, node.family.strip("_") + "_out"
