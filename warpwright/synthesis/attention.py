@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from warpwright.analysis.dtypes import HALF
 from warpwright.analysis.sizes import ZERO, Poly
+from warpwright.synthesis.attention_weights import weighted_sum
 from warpwright.synthesis.fusion import by_dependence
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.axes import fills
 from warpwright.synthesis.ir.expr import (
     Buffer,
     Column,
-    Depth,
     Dot,
     Expr,
     Load,
@@ -19,13 +18,12 @@ from warpwright.synthesis.ir.expr import (
     Reduce,
     Unsupported,
     bound_axes,
-    const,
     find,
     load,
 )
 from warpwright.synthesis.ir.program import Program, Stage, Store, definitions, running
 from warpwright.synthesis.ir.rewrite import Rewriter
-from warpwright.synthesis.ir.softmaxes import Term, taken_apart, terms_of
+from warpwright.synthesis.ir.softmaxes import taken_apart
 from warpwright.synthesis.shapes import attention_axes, softmax_statistics
 
 
@@ -64,10 +62,10 @@ def _as_stages(
     weights, values = map(Rewriter({key: Column("col", key.extent).poly}), dot.args)
     expander = _Expander(program, key.extent)
     try:
-        value = _mixed(expander(weights), values, dot)
+        value = weighted_sum(expander(weights), values, dot)
         stages = []
         if len(find(Mix, [value])) > 1:
-            first, row = value.args[0], running(stage.row)
+            first, row = _with_one_mix(value), running(stage.row)
             buffer = Buffer(f"first_{stage.stores[0].buffer.name}", (stage.rows,), "float32")
             stages.append(replace(stage, stores=(Store(buffer, row, first),)))
             value = Rewriter(parts={first: load(buffer, row)})(value)
@@ -77,6 +75,13 @@ def _as_stages(
     except Unsupported:
         return None
     return stages, expander
+
+
+def _with_one_mix(value: Expr) -> Expr:
+    """Its first and largest part that is one attention."""
+    while len(find(Mix, [value])) > 1:
+        value = next(arg for arg in value.args if find(Mix, [arg]))
+    return value
 
 
 class _Expander:
@@ -126,57 +131,8 @@ class _Expander:
         return buffer in self._stages and self._stages[buffer].multiplies
 
 
-def _mixed(weights: Expr, values: Expr, dot: Dot) -> Expr:
-    """The weighted sum of values, with what does not vary along the keys taken out of it."""
-    if ops.rounding_of(weights) in HALF:
-        return _unrounded(weights, values, dot)
-    choice = ops.operands(weights, "where")
-    if choice and not _by_key(choice[0]) and choice[1] == const(0):
-        return ops.where(choice[0], 0, _mixed(choice[2], values, dot))
-    if (parts := ops.operands(weights, "div")) and not _by_key(parts[1]):
-        return ops.div(_mixed(parts[0], values, dot), parts[1])
-    if factors := ops.operands(weights, "mul"):
-        for softmax, gate in (factors, factors[::-1]):
-            if find(Reduce, [softmax]) and not find(Reduce, [gate]):
-                return _gated(_mixed(softmax, values, dot), gate)
-    for name in ("add", "sub"):
-        if (parts := ops.operands(weights, name)) and all(find(Reduce, [x]) for x in parts):
-            return ops.op(name, *(_mixed(part, values, dot) for part in parts))
-    if not find(Reduce, [weights]):
-        return Mix("float32", (weights, values), dot.operands, dot.source)
-    (term, factor), *others = (terms_of(weights) or {Term(): weights}).items()
-    if others or not term.weight or term.centre:
-        raise Unsupported("the weights are no softmax")
-    return ops.mul(
-        Mix("float32", (term.gate, values, term.weight), dot.operands, dot.source), factor
-    )
-
-
-def _unrounded(weights: Expr, values: Expr, dot: Dot) -> Expr:
-    """Weights that fit float16 may not fit it without their divisor, unless they are a softmax."""
-    exact = weights.args[0]
-    mixed = _mixed(exact, values, dot)
-    if ops.rounding_of(weights) != "float16" or all(mix.args[2:] for mix in find(Mix, [mixed])):
-        return mixed
-    if find(Reduce, [exact]):
-        raise Unsupported("the weights are normalised before they are narrowed")
-    return Mix("float32", (exact, values), dot.operands, dot.source)
-
-
-def _gated(value: Expr, gate: Expr) -> Expr:
-    mixes = find(Mix, [value])
-    parts: dict[Expr, Expr] = {
-        mix: replace(mix, args=(ops.mul(mix.args[0], gate), *mix.args[1:])) for mix in mixes
-    }
-    return Rewriter(parts=parts)(value)
-
-
 def _keys(mixed: Stage) -> Poly:
     return next(axis.extent for axis in bound_axes(mixed.values) if isinstance(axis, Column))
-
-
-def _by_key(value: Expr) -> bool:
-    return any(isinstance(axis, Column | Depth) for axis in value.variables)
 
 
 def _with_statistics(program: Program, mixed: Stage, rows: set[Poly]) -> Program:

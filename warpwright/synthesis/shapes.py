@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from warpwright.analysis.sizes import ONE, Floor, Poly, Var, product
+from warpwright.analysis.sizes import ONE, Floor, Poly, Var, product, total
 from warpwright.synthesis.division import with_cheap_division
 from warpwright.synthesis.emit.pairing import passes, statistics
 from warpwright.synthesis.ir import ops
@@ -18,6 +18,7 @@ from warpwright.synthesis.ir.expr import (
     Reduce,
     Scan,
     Unsupported,
+    bound_axes,
     find,
     variables_of,
 )
@@ -143,8 +144,12 @@ class AttentionAxes:
     nest: Nest
     query: Var
     key: Var
-    depth: Var
+    depths: tuple[Var, ...]
+    """More than one where the score adds products of different lengths."""
     width: Var
+
+    def depth_of(self, dot: Dot) -> Var:
+        return next((axis for axis in bound_axes([dot]) if axis in self.depths), self.depths[0])
 
     @property
     def batch(self) -> list[Var]:
@@ -159,14 +164,14 @@ def attention_axes(stage: Stage, sizes: Mapping[str, int] | None = None) -> Atte
     """Raises `Unsupported` unless the stage is one attention and what follows from it."""
     nest = Nest.of(stage)
     mixes = find(Mix, nest.values)
-    if len(mixes) != 1 or not stage.is_pointwise or len(nest.of_kind(Depth)) != 1:
+    if len(mixes) != 1 or not stage.is_pointwise or not nest.of_kind(Depth):
         raise Unsupported("the stage is not one attention")
     if {*find(Dot, nest.values)} != {*find(Dot, [mixes[0].args[0], *mixes[0].args[2:]])}:
         raise Unsupported("a product lies outside the scores")
     if not {*find(Reduce, nest.values)} <= {*softmax_statistics(mixes[0])}:
         raise Unsupported("a reduction is not the softmax's own")
-    nest, key = (nest := nest.refined()).merged(nest.of_kind(Column))
-    nest, depth = nest.merged(nest.of_kind(Depth))
+    nest, depths = _refined_with_whole_depths(nest)
+    nest, key = nest.merged(nest.of_kind(Column))
     masked = {x: with_true_masks(x, key) for x in find(Mix, nest.values)[0].args[2:]}
     nest = Nest(nest.axes, tuple(s.rewritten(Rewriter(parts=masked)) for s in nest.stores))
     gate, value, *score = find(Mix, nest.values)[0].args
@@ -184,7 +189,8 @@ def attention_axes(stage: Stage, sizes: Mapping[str, int] | None = None) -> Atte
     if not widths or not value.variables >= {*widths}:
         raise Unsupported("the values have no width")
     nest, width = nest.merged(widths)
-    lengths = (a.extent.at(sizes) if sizes else a.extent.constant or 0 for a in (width, depth))
+    extents = (width.extent, total(depth.extent for depth in depths))
+    lengths = (extent.at(sizes) if sizes else extent.constant or 0 for extent in extents)
     if max(lengths) > WIDEST_HEAD:
         raise Unsupported("a head is too wide for registers")
     if not queries:
@@ -193,7 +199,22 @@ def attention_axes(stage: Stage, sizes: Mapping[str, int] | None = None) -> Atte
         longest = max(reversed(queries), key=lambda axis: axis.extent.at(sizes) if sizes else 0)
         alone = sizes is not None and longest.extent.at(sizes) >= 4 * SMALLEST_TILE
         nest, query = nest.merged([longest] if alone else queries)
-    return AttentionAxes(with_cheap_division(nest), query, key, depth, width)
+    return AttentionAxes(with_cheap_division(nest), query, key, depths, width)
+
+
+def _refined_with_whole_depths(nest: Nest) -> tuple[Nest, tuple[Var, ...]]:
+    """Each depth gets a name of its own, by which its pieces are found again."""
+    given = nest.of_kind(Depth)
+    if len(given) > 1 and any({*given}.isdisjoint(bound_axes([d])) for d in find(Dot, nest.values)):
+        raise Unsupported("a product's operands do not tell its depth")
+    named = {axis: Depth(f"k{n}_", axis.extent) for n, axis in enumerate(given)}
+    axes = tuple(named.get(axis, axis) for axis in nest.axes)
+    nest = nest.substituted({old: new.poly for old, new in named.items()}, axes).refined()
+    depths = []
+    for whole in named.values():
+        nest, depth = nest.merged([a for a in nest.of_kind(Depth) if a.name.startswith(whole.name)])
+        depths.append(depth)
+    return nest, tuple(depths)
 
 
 def softmax_statistics(mix: Mix) -> list[Expr]:

@@ -30,6 +30,20 @@ def by_data(source, mask, batch=1):
     )
 
 
+CLEARINGS = {
+    "nan_to_num": "s.masked_fill(m, -math.inf).softmax(-1).nan_to_num()",
+    "a test for NaN": "(p := s.masked_fill(m, -math.inf).softmax(-1)).masked_fill(p.isnan(), 0)",
+    "the same mask": "s.masked_fill(m, -math.inf).softmax(-1).masked_fill(m, 0)",
+    "a wider mask": "s.masked_fill(m, -math.inf).softmax(-1).where(~m & (i % 3 > 0), 0)",
+    "a mask that was finite": "s.masked_fill(m, -1e9).softmax(-1).masked_fill(m, 0)",
+}
+"""Ways to give a query without keys a result of zero."""
+
+
+def cleared(source):
+    return Case(f"{SCORES}m = i > i[:, None] - 3\nreturn {source}.to(v.dtype) @ v", QKV)
+
+
 LEFT_PADDING = "(arange(300) < 140) * -1e9"
 SINK = QKV | {"sink": "randn(2, 1, 1) + 3"}
 ATTENTION = {
@@ -122,6 +136,36 @@ ATTENTION = {
             QKV,
         ),
         2,
+    ),
+    "differential, scaled": (
+        Case(
+            "a, b = ((x @ y.mT / 4).softmax(-1) for x, y in zip(q.chunk(2, -1), k.chunk(2, -1)))\n"
+            "return (a - 0.6 * b) * 1.5 @ v",
+            QKV,
+        ),
+        2,
+    ),
+    **{f"cleared by {name}": (cleared(source), 1) for name, source in CLEARINGS.items()},
+    "a tiny factor on the weights": (
+        Case(SCORES + "return ((s.softmax(-1) * 1e-6) @ v.float() * 1e6).half()", QKV),
+        1,
+    ),
+    "channels first": (
+        Case(
+            "w = (torch.einsum('bct,bcs->bts', q, k) / 4).softmax(-1)\nreturn torch.bmm(v, w.mT)",
+            heads(*["2, 16, n"] * 3),
+            shapes=("n=150", "n=20"),
+        ),
+        1,
+    ),
+    "keys first": (Case("(v.mT @ (k @ q.mT / 5).softmax(-2)).mT", QKV), 1),
+    "scores from two depths": (
+        Case(
+            "s = (q @ k.mT + q[..., :8].flip(-1).contiguous() @ r.mT).float() / 5\n"
+            "i = arange(150)\ns = s.masked_fill(i > i[:, None], -math.inf)" + WEIGHED,
+            QKV | {"r": "randn(1, 1, 150, 8, dtype=float16)"},
+        ),
+        1,
     ),
     "plain": (Case(SCORES + WEIGHED, QKV), 1),
     "causal": (

@@ -86,7 +86,8 @@ class _Attention:
         }
         if setting.device.backend == "cuda" and large:
             self.launch.space["maxnreg"] = [128, 168, 255]
-        self.depth, self.width = self._whole(axes.depth, "k"), self._whole(axes.width, "width")
+        self.depths = {axis: self._whole(axis, "k" * n) for n, axis in enumerate(axes.depths, 1)}
+        self.width = self._whole(axes.width, "width")
 
     def _weights_type(self) -> str:
         """Values that are stored narrow stay so, unless a result keeps more precision."""
@@ -140,15 +141,15 @@ class _Attention:
         return body, query
 
     def _walk(self, body: Body, query: Span) -> RunningSoftmax:
-        key, depth, operands = self.axes.key, self.depth, self.operands
+        key, operands = self.axes.key, self.operands
         roots = [self.gate, *filter(None, [self.score])]
         held = {
             operand: operands.tile(body, operand, (query, depth), dot.operands, depth)
-            for dot in find(Dot, roots)
+            for dot, depth in self._products(roots)
             for operand in dot.args
             if key not in operand.variables
         }
-        body.hoist(roots, [key, self.axes.depth])
+        body.hoist(roots, [key, *self.depths])
         state = self._state(body)
         ragged = overhangs(key, self.launch.space["BLOCK_N"])
         for start, at_edge, clear in self.ranges.loops(body, query.start, ragged, self.split):
@@ -156,7 +157,7 @@ class _Attention:
             span.define(body, 1)
             gate, *score = map(clear, roots)
             tiles: dict[tuple[Expr | None, str], str] = {}
-            for dot in find(Dot, [gate, *score]):
+            for dot, depth in self._products([gate, *score]):
                 queries, keys = sorted(dot.args, key=lambda operand: key in operand.variables)
                 tile = operands.tile(body, keys, (depth, span), dot.operands, depth)
                 tiles[keys, dot.operands] = f"{tile}.T"
@@ -171,12 +172,15 @@ class _Attention:
             body.line(f"{state.mixed} = tl.dot({narrow}, {values}, {state.mixed}{precision})")
         return state
 
+    def _products(self, roots: list[Expr]) -> list[tuple[Dot, Span]]:
+        return [(dot, self.depths[self.axes.depth_of(dot)]) for dot in find(Dot, roots)]
+
     def _state(self, body: Body) -> RunningSoftmax:
         return RunningSoftmax(body, self.score, self.width.block, self.bounded, self.summed)
 
     def _values_as_keys(self) -> Expr | None:
         """In a backward pass the values are the keys, whose tile is loaded already."""
-        width, depth = self.axes.width, self.axes.depth
+        width, depth = self.axes.width, self.axes.depths[0]
         same = width.extent == depth.extent and isinstance(self.value, Load)
         return Rewriter({width: depth.poly})(self.value) if same else None
 
@@ -224,8 +228,9 @@ class _Attention:
 
     def _points(self, sizes: Sizes) -> list[Point]:
         axes, device, size = self.axes, self.setting.device, itemsize(self.dtype)
-        depth, width = (fitted(WIDEST_HEAD, a.extent, sizes) for a in (axes.depth, axes.width))
-        held = depth * len(find(Dot, [axes.mix]))
+        blocks = {a: fitted(WIDEST_HEAD, a.extent, sizes) for a in (*axes.depths, axes.width)}
+        depth, width = sum(blocks[axis] for axis in axes.depths), blocks[axes.width]
+        held = sum(blocks[axes.depth_of(dot)] for dot in find(Dot, [axes.mix]))
         heads = product(axis.extent for axis in axes.batch).at(sizes)
         points: list[Point] = []
         tiles = NARROW_FIRST if size * max(depth, width) <= NARROW_BYTES else TILES

@@ -1,6 +1,7 @@
 """Matrix products: as sums of products, or left to the library."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from warpwright.analysis.dtypes import HALF
@@ -8,7 +9,17 @@ from warpwright.analysis.sizes import ONE, ZERO, Poly, Var, exact_quotient, poly
 from warpwright.contract.contract import allows_tf32
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.axes import MOST_PIECES, Nest
-from warpwright.synthesis.ir.expr import Buffer, Const, Depth, Dot, Expr, Load, Unsupported
+from warpwright.synthesis.ir.expr import (
+    Buffer,
+    Const,
+    Depth,
+    Dot,
+    Expr,
+    Load,
+    Unsupported,
+    find,
+    walk,
+)
 from warpwright.synthesis.ir.program import Stage, Store, running, unflatten
 from warpwright.synthesis.lowering.builder import SHORT, Builder, lowers
 from warpwright.synthesis.lowering.narrowing import narrowed
@@ -35,6 +46,9 @@ def _multiply(b: Builder, left: Tensor, right: Tensor) -> Tensor:
         or b.dtype not in MULTIPLIED
     ):
         raise Unsupported
+    if attends and _is_weights(b, right) and not _is_weights(b, left):
+        turned = replace(b, shape=(*b.shape[:-2], b.shape[-1], b.shape[-2]))
+        return _transposed(_multiply(turned, _transposed(right), _transposed(left)))
     rows, depth, columns = (n.at(b.sizes) for n in (*left.shape[-2:], right.shape[-1]))
     vector = (
         ONE in (left.shape[-2], right.shape[-1])
@@ -56,6 +70,18 @@ def _multiply(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     if rows > SKINNY:
         _store_if_computed(b, right)
     return _in_tiles(b, left, right, attends, b.dtype)
+
+
+def _is_weights(b: Builder, operand: Tensor) -> bool:
+    """Whether it is an exponential of another product. Attention takes those as first operands."""
+    stages = (step for step in b.steps if isinstance(step, Stage) and step.multiplies)
+    products = {buffer for stage in stages for buffer in stage.writes}
+    powers = [node for node in walk([operand.sample()[1]]) if ops.operands(node, "exp")]
+    return any(x.buffer in products for x in find(Load, powers))
+
+
+def _transposed(x: Tensor) -> Tensor:
+    return x.permuted([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
 def _in_tiles(b: Builder, left: Tensor, right: Tensor, attends: bool, operands: str) -> Tensor:
@@ -92,8 +118,7 @@ def _is_worth_compensating(b: Builder, rows: int, depth: int, columns: int) -> b
 
 def _compensated(b: Builder, left: Tensor, right: Tensor, swap: bool) -> Tensor:
     """The larger operand is taken apart in registers, and the smaller one beforehand."""
-    order = [*range(right.rank - 2), right.rank - 1, right.rank - 2]
-    large, small = (right.permuted(order), left) if swap else (left, right.permuted(order))
+    large, small = (_transposed(right), left) if swap else (left, _transposed(right))
     _store_if_computed(b, large)
     pieces = [
         Tensor.of(b.store(Tensor(small.shape, dtype, mapped(partial(ops.op, name), small)), name))
