@@ -70,6 +70,11 @@ def test_a_small_operand_stays_on_chip_only_for_many_rows(name):
     assert "resident-columns" not in directions("product: entropy of logits")
 
 
+@pytest.mark.parametrize("name", ["a loss over all of it", "its largest size"])
+def test_a_product_that_is_reduced_whole_is_never_stored(name):
+    assert directions(f"product: {name}")[0] == "reduced-product"
+
+
 def test_plain_attention_also_meets_the_librarys_own():
     library = "scaled-dot-product-attention"
     assert directions("attention: causal")[-1] == library

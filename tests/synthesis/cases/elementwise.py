@@ -158,6 +158,41 @@ ELEMENTWISE = {
         ),
         1,
     ),
+    "angles": (
+        Case("torch.atan2(x, y), x.atan(), (x / 2).asin(), (x / 2).acos(), x.deg2rad()", XY),
+        1,
+    ),
+    "special functions": (
+        Case(
+            "x.erfc(), x.tanh().erfinv(), x.asinh(), (x.abs() + 1).acosh(), (x / 9).atanh(),"
+            " (x.abs() + 3).lgamma(), x.sinc(), torch.special.entr(x), torch.hypot(x, y)",
+            XY,
+        ),
+        1,
+    ),
+    "signs and fractions": (
+        Case("x.copysign(y), x.copysign(-1), x.frac(), x.round().heaviside(y)", XY),
+        1,
+    ),
+    "extremes that skip NaN": (Case("x.log().fmax(y.log()), x.log().fmin(y.log())", XY), 1),
+    "buckets": (
+        Case(
+            "e = torch.tensor([-1.0, 0.0, 0.5, 2.0])\nx = (x * 2).round() / 2 + 0 * y.log()\n"
+            "return torch.bucketize(x, e), torch.bucketize(x, e, out_int32=True, right=True)",
+            XY,
+        ),
+        1,
+    ),
+    "a ramp": (Case("x * torch.linspace(-1, 3, 40) + torch.logspace(0, 1, 40)", X), 1),
+    "circular padding": (Case("F.pad(x, (2, 0, 1, 3), 'circular') * 2", IMAGE), 1),
+    "shuffled and turned": (Case("F.channel_shuffle(x, 4).rot90(1, (2, 3)).relu()", IMAGE), 1),
+    "sampled on a grid": (
+        Case(
+            "F.grid_sample(x, g, align_corners=False)",
+            IMAGE | {"g": "rand(2, 5, 7, 2) * 2.4 - 1.2"},
+        ),
+        1,
+    ),
     "structure": (Case("{'a': [x + 1, None], 'b': (x * 2,)}", X), 1),
     "in place": (Case("x.mul_(0.9).add_(y, alpha=0.1)\ny.sub_(x)\nreturn x", XY), 1),
     "in place, shifted": (Case("x[:, 1:] = x[:, :-1] * 2\nx[0] = 3.0\nreturn x + 1", X), 1),

@@ -18,6 +18,15 @@ PRODUCTS = {
         ),
         2,
     ),
+    "a loss over all of it": (
+        Case(
+            "F.mse_loss((a @ b).float(), y)",
+            AB | {"y": "randn(n, 72)"},
+            shapes=("n=150", "n=3"),
+        ),
+        3,
+    ),
+    "its largest size": (Case("(a @ b).abs().max()", AB, n=150), 3),
     "bytes with scales": (
         Case(
             "(a.float() * s) @ (t * b).T",

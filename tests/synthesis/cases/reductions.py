@@ -8,6 +8,8 @@ REDUCTIONS = {
         1,
     ),
     "running extremes": (Case("x.cummax(1)[0], x.cummin(1)[0], (x * 30).logcumsumexp(1)", X), 1),
+    "any norm": (Case("x.norm(3, 1), x.norm(0.5, 1), x.renorm(2, 0, 6)", X), 1),
+    "sums that skip NaN": (Case("x.log().nanmean(1), x.relu().count_nonzero(1)", X), 1),
     "bags": (
         Case(
             "F.embedding_bag(i, x, mode='sum', per_sample_weights=w) + F.embedding_bag(i, x)",

@@ -99,11 +99,22 @@ def _embedding_bag(input: torch.Tensor, weight: torch.Tensor, **options: Any) ->
     return rows.sum(1) if mode == "sum" else rows.mean(1)
 
 
+def _pad(input: torch.Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Any:
+    if mode != "circular" or min(pad) < 0:
+        return F.pad(input, pad, mode, value)
+    for axis, (front, back) in enumerate(zip(pad[::2], pad[1::2], strict=True), start=1):
+        before = [input.narrow(-axis, input.shape[-axis] - front, front)] if front else []
+        after = [input.narrow(-axis, 0, back)] if back else []
+        input = torch.cat([*before, input, *after], -axis)
+    return input
+
+
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention
 _SPELLINGS: dict[Any, Any] = {
     **dict.fromkeys((F.scaled_dot_product_attention, _ATTENTION, _ATTENTION.default), _attention),
     **dict.fromkeys((F.linear, torch.ops.aten.linear, torch.ops.aten.linear.default), _linear),
     **dict.fromkeys((F.max_pool1d, torch.ops.aten.max_pool1d.default), _max_pool1d),
     F.embedding_bag: _embedding_bag,
+    F.pad: _pad,
 }
 """Spellings of functions whose own implementation pins symbolic sizes, widens or is opaque."""

@@ -24,6 +24,9 @@ _SPELLED_OUT = """
     log_sigmoid_forward logaddexp logit mse_loss nan_to_num roll smooth_l1_loss soft_margin_loss
     pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d replication_pad1d
     replication_pad2d softshrink split threshold xlogy aminmax diag_embed im2col
+    _weight_norm_interface addr affine_grid_generator channel_shuffle count_nonzero deg2rad frac
+    grid_sampler_2d heaviside linalg_cross linspace logaddexp2 logspace nansum rad2deg
+    reflection_pad3d renorm replication_pad3d rot90 sinc special_entr special_xlog1py std_mean take
 """
 """Operators that PyTorch's own decompositions turn into ones that the generator knows."""
 _DECOMPOSITIONS: dict[Any, Any] = get_decompositions(

@@ -25,7 +25,7 @@ from warpwright.synthesis.ir.expr import (
     variables_of,
     walk,
 )
-from warpwright.synthesis.ir.ops import operands, rounding_of
+from warpwright.synthesis.ir.ops import RARE_FUNCTIONS, operands, rounding_of
 from warpwright.synthesis.ir.program import Store
 
 LONGEST = 64
@@ -41,6 +41,7 @@ _OURS = """exp sigmoid tanh expm1 log1p pow round trunc quotient remainder maxim
 _CALLS = {
     **{name: f"tl.{name}" for name in _TRITONS.split()},
     **{name: f"_{name}" for name in _OURS.split()},
+    **{name: f"libdevice.{name}" for name in RARE_FUNCTIONS.split()},
     **{"floordiv": "_floor_div", "exact_div": "tl.div_rn", "rarely": "tl.where"},
 }
 _IN_DOUBLE = {"exact_div": "libdevice.div_rn"} | {

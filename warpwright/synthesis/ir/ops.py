@@ -22,6 +22,8 @@ from warpwright.synthesis.ir.expr import (
 
 Operand = Expr | bool | int | float
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+RARE_FUNCTIONS = "acos acosh asin asinh atan atan2 atanh copysign erfc erfinv hypot lgamma"
+"""Of floats. The vendor's library has each under this name."""
 COMBINE = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _FOLDS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in (*COMPARISONS, "add", "sub", "mul", "neg")},

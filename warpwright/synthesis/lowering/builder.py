@@ -47,6 +47,8 @@ from warpwright.synthesis.rewrites.loops import WIDEST_LANE
 
 SHORT = 8
 """A reduction over at most this many elements is written out as plain arithmetic."""
+LONG = 64
+"""A product with fewer columns than this is little to store."""
 
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
@@ -178,6 +180,10 @@ class Builder:
             others = [axis for axis in axes if axis not in first]
             return self.reduce(kind, self.reduce(kind, tensor, first), others, name)
 
+        if kind in COMBINE and len(axes) > 1 and self._streams_a_product(tensor, max(axes)):
+            *others, last = sorted(axes)
+            return self.reduce(kind, self.reduce(kind, tensor, [last]), others, name)
+
         self._finish_rows(tensor)
         self._finish_convolution(tensor)
         buffer = self.buffer(name or f"row_{kind}", kept, dtype)
@@ -213,6 +219,23 @@ class Builder:
             if stage and (stage.rows * length, stage.columns) == (tensor.numel, length):
                 return along if ONE != length != product(tensor.shape[a] for a in axes) else []
         return []
+
+    def _streams_a_product(self, tensor: Tensor, axis: int) -> bool:
+        """Whether it reads each element of a matrix product, with the columns along this axis.
+
+        Only a reduction of those columns alone can take the product tile by tile.
+        """
+        indices, element = tensor.sample()
+        stages = (step for step in self.steps if isinstance(step, Stage) and step.multiplies)
+        products = {
+            b for stage in stages if stage.origins != ("convolution",) for b in stage.writes
+        }
+        return tensor.shape[axis].at(self.sizes) >= LONG and any(
+            (x.buffer.numel, x.buffer.shape[-1]) == (tensor.numel, tensor.shape[axis])
+            and x.offset.stride(indices[axis]) == 1
+            for x in find(Load, [element])
+            if x.buffer in products
+        )
 
     def _finish_rows(self, tensor: Tensor) -> None:
         """A value with one element for each row of a reduction is best computed beside it."""

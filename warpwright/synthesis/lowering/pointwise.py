@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from warpwright.analysis.dtypes import is_float, itemsize
-from warpwright.analysis.sizes import Poly
+from warpwright.analysis.sizes import Poly, poly
 from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import Const, Expr, Unsupported, const, holds, position
 from warpwright.synthesis.ir.ops import add, cast, div, mul, op, sub, where
@@ -56,7 +56,7 @@ def clamp(x: Expr, low: ops.Operand | None, high: ops.Operand | None = None) -> 
     return x if high is None else op("minimum", x, high)
 
 
-def _power(base: Expr, exponent: Expr) -> Expr:
+def raised(base: Expr, exponent: Expr) -> Expr:
     power = exponent.value if isinstance(exponent, Const) else math.nan
     if power in (0, 1, 2, 3, 4):
         return mul(const(1, base.dtype), 1, *[base] * int(power))
@@ -65,7 +65,7 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     if power in (0.5, -0.5):
         return op("sqrt" if power > 0 else "rsqrt", base)
     if power in (-1, -2):
-        return div(1, _power(base, const(-power)))
+        return div(1, raised(base, const(-power)))
     if isinstance(base, Const) and base.value > 0 and base.value != 1:
         return op("exp", mul(exponent, math.log(base.value)))
     return op("pow", base, exponent)
@@ -108,7 +108,7 @@ def _plus(x: Expr, y: Expr, alpha: Expr) -> Expr:
 
 
 _PRIMITIVES = "abs neg exp log log1p expm1 sqrt rsqrt sigmoid tanh erf sin cos"
-for _name in _PRIMITIVES.split():
+for _name in f"{_PRIMITIVES} {ops.RARE_FUNCTIONS}".split():
     _register(_name, _primitive(_name))
 for _name in ("floor", "ceil", "trunc", "round.default"):
     _rounding = _name.removesuffix(".default")
@@ -124,9 +124,11 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "fmod": _primitive("fmod"),
     "remainder": _primitive("remainder"),
     "reciprocal": lambda x: div(1, x),
-    "pow": _power,
+    "pow": raised,
     "maximum max.other": _primitive("maximum"),
     "minimum min.other": _primitive("minimum"),
+    "fmax": lambda x, y: where(op("or", op("ne", y, y), op("gt", x, y)), x, y),
+    "fmin": lambda x, y: where(op("or", op("ne", y, y), op("lt", x, y)), x, y),
     "clamp hardtanh clamp_min": clamp,
     "clamp_max": lambda x, high: clamp(x, None, high),
     "sign sgn": lambda x: sub(cast(op("gt", x, 0), x.dtype), cast(op("lt", x, 0), x.dtype)),
@@ -196,6 +198,21 @@ def _type_with_axes(*operands: Tensor) -> str | None:
 @lowers("isnan")
 def _isnan(b: Builder, x: Tensor) -> Tensor:
     return b.result(lambda at: op("ne", x(at), x(at)))
+
+
+@lowers("bucketize.Tensor")
+def _bucketize(b: Builder, x: Tensor, edges: Tensor, _: bool, right: bool) -> Tensor:
+    """Among a few edges, counting them is quicker than a search. NaN lies beyond all."""
+    count, dtype = edges.numel.constant, b.dtype
+    if not count or count > LONGEST_TABLE or x.dtype != edges.dtype:
+        raise Unsupported
+
+    def rule(at: Position) -> Expr:
+        value = ops.rounded(x(at), x.dtype)
+        above = (op("gt" if right else "ge", edges([poly(n)]), value) for n in range(count))
+        return cast(sub(count, add(*(cast(test, "int32") for test in above))), dtype)
+
+    return b.result(rule)
 
 
 @lowers("where")

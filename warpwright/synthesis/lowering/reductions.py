@@ -9,7 +9,7 @@ from warpwright.synthesis.ir import ops
 from warpwright.synthesis.ir.expr import Expr, Unsupported, const, lookup
 from warpwright.synthesis.ir.ops import add, cast, div, mul, op, sub, where
 from warpwright.synthesis.lowering.builder import Builder, lowers
-from warpwright.synthesis.lowering.pointwise import Number, element, mapped
+from warpwright.synthesis.lowering.pointwise import Number, element, mapped, raised
 from warpwright.synthesis.lowering.tensor import Tensor
 from warpwright.synthesis.lowering.views import reshaped
 
@@ -105,6 +105,10 @@ def _norm(b: Builder, x: Tensor, order: float, dims: Dims, *_: Any) -> Tensor:
         squares = b.reduce("sum", mapped(lambda v: mul(v, v), x), axes, "sum_of_squares")
         return _shaped(b, mapped(lambda total: op("sqrt", total), squares))
     kinds = {1: "sum", math.inf: "max", -math.inf: "min"}
+    if order not in kinds and order > 0:
+        powers = mapped(lambda v: raised(op("abs", v), const(order, v.dtype)), x)
+        total = b.reduce("sum", powers, axes, "sum_of_powers")
+        return _shaped(b, mapped(lambda v: raised(v, const(1 / order, v.dtype)), total))
     if order not in kinds:
         raise Unsupported
     return _shaped(b, b.reduce(kinds[order], mapped(lambda v: op("abs", v), x), axes))
