@@ -183,6 +183,12 @@ def test_a_tf32_convolution_follows_pytorchs_switch(monkeypatch):
             assert isinstance(model(x), str) == allowed
 
 
+def test_constant_queries_are_served_without_the_attention_kernel(interpret):
+    inputs = heads("4, 20, 32", "4, 900, 32", "4, 900, 32", dtype="float32")
+    outcome = interpret(Case("(torch.ones_like(q) @ k.mT / 9).softmax(-1) @ v", inputs))
+    assert "fused-product" in outcome.launches
+
+
 def test_an_unknown_operator_costs_one_boundary(interpret):
     outcome = interpret(Case("(x * 2).tanh().sort(-1)[0].softmax(-1)", X))
     assert outcome.library[outcome.first] == ("sort",)

@@ -13,7 +13,6 @@ from warpwright.analysis.opgraph import Extent, Node, OpGraph, Ref, TensorType
 
 _RESHAPES = ("view.default", "_unsafe_view.default", "alias.default")
 _INTO_WINDOW = {"slice_scatter.default": "slice.Tensor", "select_scatter.default": "select.int"}
-_BY_INDEX = ("index_copy.default", "scatter.src", "scatter.value")
 _TAKES_A_SHAPE = re.compile(r"copy|fill|zero|new_\w+|\w+_like")
 """Operators that never look at the elements of their first operand."""
 
@@ -85,8 +84,10 @@ def _within_window(graph: OpGraph, node: Node) -> Update | None:
 def _written(node: Node, types: Mapping[str, TensorType]) -> TensorType | None:
     """The elements that a node overwrites in its first operand, if that is all it does."""
     shape: tuple[Extent, ...] | None = None
-    if node.op in _INTO_WINDOW or node.op in _BY_INDEX:
-        shape = types[node.reads[2 if node.family == "index_copy" else 1]].shape
+    if node.op in (*_INTO_WINDOW, "scatter.src", "scatter.value"):
+        shape = types[node.reads[1]].shape
+    elif node.op == "index_copy.default":
+        shape = types[node.reads[2]].shape or (1,)
     elif node.op == "index_put.default" and not node.args["accumulate"]:
         shape = _indexed_shape(node, types)
     return (

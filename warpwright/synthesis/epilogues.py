@@ -61,7 +61,8 @@ def _with_row_sums(program: Program) -> Program:
 def _with_epilogues(program: Program, early: bool = False) -> Program:
     for buffer, source in definitions(program).items():
         readers = [step for step in program.steps if buffer in step.reads]
-        if not source.multiplies or buffer in program.kept or len(readers) != 1:
+        is_product = source.multiplies and source.is_pointwise
+        if not is_product or buffer in program.kept or len(readers) != 1:
             continue
         reader = readers[0]
         if not isinstance(reader, Stage) or reader.lookups:

@@ -149,7 +149,7 @@ class AttentionAxes:
     width: Var
 
     def depth_of(self, dot: Dot) -> Var:
-        return next((axis for axis in bound_axes([dot]) if axis in self.depths), self.depths[0])
+        return next(axis for axis in bound_axes([dot]) if axis in self.depths)
 
     @property
     def batch(self) -> list[Var]:
@@ -170,6 +170,10 @@ def attention_axes(stage: Stage, sizes: Mapping[str, int] | None = None) -> Atte
         raise Unsupported("a product lies outside the scores")
     if not {*find(Reduce, nest.values)} <= {*softmax_statistics(mixes[0])}:
         raise Unsupported("a reduction is not the softmax's own")
+    if any(dot.compensated for dot in find(Dot, nest.values)):
+        raise Unsupported("the scores are a compensated product")
+    if any({*nest.of_kind(Depth)}.isdisjoint(bound_axes([d])) for d in find(Dot, nest.values)):
+        raise Unsupported("a product's operands do not tell its depth")
     nest, depths = _refined_with_whole_depths(nest)
     nest, key = nest.merged(nest.of_kind(Column))
     masked = {x: with_true_masks(x, key) for x in find(Mix, nest.values)[0].args[2:]}
@@ -204,10 +208,7 @@ def attention_axes(stage: Stage, sizes: Mapping[str, int] | None = None) -> Atte
 
 def _refined_with_whole_depths(nest: Nest) -> tuple[Nest, tuple[Var, ...]]:
     """Each depth gets a name of its own, by which its pieces are found again."""
-    given = nest.of_kind(Depth)
-    if len(given) > 1 and any({*given}.isdisjoint(bound_axes([d])) for d in find(Dot, nest.values)):
-        raise Unsupported("a product's operands do not tell its depth")
-    named = {axis: Depth(f"k{n}_", axis.extent) for n, axis in enumerate(given)}
+    named = {axis: Depth(f"k{n}_", axis.extent) for n, axis in enumerate(nest.of_kind(Depth))}
     axes = tuple(named.get(axis, axis) for axis in nest.axes)
     nest = nest.substituted({old: new.poly for old, new in named.items()}, axes).refined()
     depths = []

@@ -158,6 +158,14 @@ ATTENTION = {
         ),
         1,
     ),
+    "with an outer product in the scores": (
+        Case("(q @ k.mT / 4 + q[..., :1] @ k[..., 1:2].mT).softmax(-1) @ v", QKV),
+        1,
+    ),
+    "values that are exponentials of a product": (
+        Case("(q @ k.mT).sigmoid() @ (v @ v[..., :24, :] / 9).exp()", QKV),
+        2,
+    ),
     "keys first": (Case("(v.mT @ (k @ q.mT / 5).softmax(-2)).mT", QKV), 1),
     "scores from two depths": (
         Case(

@@ -26,6 +26,17 @@ PRODUCTS = {
         ),
         3,
     ),
+    "reduced over a short axis too": (
+        Case(
+            "(t @ b).square().mean((1, 2)), (t @ b.abs()).amax(2).amax(1)",
+            {"t": "randn(64, 4, 32)", "b": "randn(32, 64)"},
+        ),
+        7,
+    ),
+    "beside one that is the same at every depth": (
+        Case("a @ b + a[:, :1].expand(-1, 24) @ b[:1].expand(24, -1)", AB),
+        1,
+    ),
     "its largest size": (Case("(a @ b).abs().max()", AB, n=150), 3),
     "bytes with scales": (
         Case(

@@ -17,6 +17,10 @@ UPDATES = {
     "a window in a window": (Case("c[2, :, 4] = k[0, :, 0].relu()\nreturn c", CACHE), 1),
     "twice, overlapping": (Case("c[:, :, 2:5] = k\nc[:, :, 4:6] = -k\nreturn c", CACHE), 2),
     "along an axis": (Case("c.index_copy_(2, p, k.tanh())\nreturn c", PLACE), 1),
+    "one number": (
+        Case("c.view(-1).index_copy_(0, p[0], k[0, 0, 0, 0] * 2)\nreturn c", PLACE),
+        1,
+    ),
     "a place for each row": (Case("c[arange(3), :, p] = k[:, :, 0] + 1\nreturn c", PLACES), 1),
     "a scatter": (
         Case("c.scatter_(2, p.abs().view(3, 1, 1, 1).expand_as(k), k * 3)\nreturn c", PLACES),

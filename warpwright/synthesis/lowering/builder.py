@@ -48,7 +48,7 @@ from warpwright.synthesis.rewrites.loops import WIDEST_LANE
 SHORT = 8
 """A reduction over at most this many elements is written out as plain arithmetic."""
 LONG = 64
-"""A product with fewer columns than this is little to store."""
+"""A product with fewer rows or columns than this is little to store."""
 
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
@@ -230,7 +230,8 @@ class Builder:
         products = {
             b for stage in stages if stage.origins != ("convolution",) for b in stage.writes
         }
-        return tensor.shape[axis].at(self.sizes) >= LONG and any(
+        columns = tensor.shape[axis].at(self.sizes)
+        return min(columns, tensor.numel.at(self.sizes) // columns) >= LONG and any(
             (x.buffer.numel, x.buffer.shape[-1]) == (tensor.numel, tensor.shape[axis])
             and x.offset.stride(indices[axis]) == 1
             for x in find(Load, [element])

@@ -46,7 +46,9 @@ def _multiply(b: Builder, left: Tensor, right: Tensor) -> Tensor:
         or b.dtype not in MULTIPLIED
     ):
         raise Unsupported
-    if attends and _is_weights(b, right) and not _is_weights(b, left):
+    if not (_varies(left, -1) or _varies(right, -2)):  # a `Dot` could not tell its depth
+        return _by_reduction(b, left, right)
+    if attends and _has_weights_second(b, left, right):
         turned = replace(b, shape=(*b.shape[:-2], b.shape[-1], b.shape[-2]))
         return _transposed(_multiply(turned, _transposed(right), _transposed(left)))
     rows, depth, columns = (n.at(b.sizes) for n in (*left.shape[-2:], right.shape[-1]))
@@ -72,12 +74,22 @@ def _multiply(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     return _in_tiles(b, left, right, attends, b.dtype)
 
 
-def _is_weights(b: Builder, operand: Tensor) -> bool:
-    """Whether it is an exponential of another product. Attention takes those as first operands."""
+def _varies(x: Tensor, axis: int) -> bool:
+    indices, value = x.sample()
+    return indices[axis] in value.variables
+
+
+def _has_weights_second(b: Builder, left: Tensor, right: Tensor) -> bool:
+    """Attention takes its weights, the exponentials of another product, as first operands."""
     stages = (step for step in b.steps if isinstance(step, Stage) and step.multiplies)
     products = {buffer for stage in stages for buffer in stage.writes}
-    powers = [node for node in walk([operand.sample()[1]]) if ops.operands(node, "exp")]
-    return any(x.buffer in products for x in find(Load, powers))
+
+    def from_product(values: list[Expr]) -> bool:
+        return any(x.buffer in products for x in find(Load, values))
+
+    first, second = left.sample()[1], right.sample()[1]
+    powers = [node for node in walk([second]) if ops.operands(node, "exp")]
+    return from_product(powers) and (isinstance(first, Load) or not from_product([first]))
 
 
 def _transposed(x: Tensor) -> Tensor:
