@@ -6,7 +6,7 @@ from warpwright.analysis.masks import live_share
 from warpwright.analysis.opclasses import op_class
 from warpwright.analysis.opgraph import Node, OpGraph, Ref, TensorType, Trace, needed
 from warpwright.analysis.sizes import poly
-from warpwright.analysis.updates import partial_updates
+from warpwright.analysis.updates import Update, partial_updates
 from warpwright.contract.contract import Tf32, allows_tf32
 from warpwright.contract.errors import NotFoundError
 from warpwright.contract.readings import Ceilings
@@ -39,8 +39,9 @@ def work(trace: Trace, cell: str) -> Work:
         if node.family == "getitem":
             results.setdefault(node.reads[0], []).append(types[node.name])
 
+    updates = partial_updates(graph, sizes)
     in_place: dict[str, list[TensorType]] = {}
-    for update in partial_updates(graph, sizes).values():
+    for update in updates.values():
         in_place |= {name: [part, part] for name, part in update.parts.items()}
         in_place |= {name: [] for name in update.closings}
 
@@ -53,7 +54,7 @@ def work(trace: Trace, cell: str) -> Work:
             other_flops += max((kind.numel(sizes) for kind in touched), default=0)
 
     products = _product_flops(graph, sizes)
-    least = _bytes_once(graph, sizes) + _bytes_read_again(graph, sizes)
+    least = _bytes_once(graph, sizes, updates) + _bytes_read_again(graph, sizes)
     largest = max(products, key=products.__getitem__, default="")
     return Work(
         min_bytes=least,
@@ -74,9 +75,9 @@ def floor_us(work: Work, ceilings: Ceilings, tf32: Tf32 = "none") -> float:
     return 1e6 * max(work.min_bytes / ceilings.bytes_per_second, work.matmul_flops / rate)
 
 
-def _bytes_once(graph: OpGraph, sizes: Sizes) -> int:
+def _bytes_once(graph: OpGraph, sizes: Sizes, updates: Mapping[str, Update]) -> int:
     """Of an input that is written in part, only that part and what is read afterwards count."""
-    types, updates = graph.types(), partial_updates(graph, sizes)
+    types = graph.types()
     stored = {*graph.roots} - {graph.mutations[name] for name in updates}
     total = sum(types[name].nbytes(sizes) for name in stored)
     for name in (value.name for value in graph.inputs):

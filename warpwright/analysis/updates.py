@@ -4,6 +4,7 @@ The graph is functional, so it spells such a write as a new tensor that differs 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -27,8 +28,8 @@ class Update:
     """The nodes that only put a window back, after others have written into it."""
     stale: set[str] = field(default_factory=set)
     """The values that stand for the input, or a window on it, before its last write."""
-    final: list[str] = field(default_factory=list)
-    """Those that stand for it afterwards, the last one first."""
+    final: set[str] = field(default_factory=set)
+    """Those that stand for it afterwards."""
 
     def nbytes(self, sizes: Mapping[str, int]) -> int:
         return sum(part.nbytes(sizes) for part in self.parts.values())
@@ -36,49 +37,73 @@ class Update:
 
 def partial_updates(graph: OpGraph, sizes: Mapping[str, int]) -> dict[str, Update]:
     """By input, where at most half of it is written and nothing reads it before the last write."""
-    found, types = {}, graph.types()
+    if not graph.mutations:
+        return {}
+    found, history = {}, _History(graph)
     for name, value in graph.mutations.items():
-        update = Update()
-        if _unwound(graph, value, update) != name or not update.parts:
+        first, update = history.unwound(value)
+        is_small = 2 * update.nbytes(sizes) <= history.types[name].nbytes(sizes)
+        if first != name or not (update.parts and is_small):
             continue
-        update.stale.add(name)
-        is_small = 2 * update.nbytes(sizes) <= types[name].nbytes(sizes)
-        if is_small and not any(_is_read(graph, stale, update) for stale in update.stale):
+        if not any(history.is_read(stale, update) for stale in update.stale):
             found[name] = update
     return found
 
 
-def _unwound(graph: OpGraph, name: str, update: Update) -> str:
-    """Follows a value back through its writes, notes them, and gives the value before the first."""
-    nodes, types = {node.name: node for node in graph.nodes}, graph.types()
-    while node := nodes.get(name):
-        part = _written(node, types)
-        if part is None and node.op not in _RESHAPES:
-            break
-        if update.parts:
-            update.stale.add(name)
-        else:
-            update.final.append(name)
-        if part and (inner := _within_window(graph, node)):
-            update.closings |= {name, *inner.closings}
-            update.parts |= inner.parts
-            update.stale |= {*inner.stale, *inner.final}
-        elif part:
-            update.parts[name] = part
-        name = node.reads[0]
-    return name
+class _History:
+    """The graph, indexed: an unrolled loop may write thousands of times."""
 
+    def __init__(self, graph: OpGraph) -> None:
+        self.types, self._kept = graph.types(), {*graph.roots, *graph.held}
+        self._nodes = {node.name: node for node in graph.nodes}
+        self._readers: dict[str, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for name in node.reads:
+                self._readers[name].append(node)
 
-def _within_window(graph: OpGraph, node: Node) -> Update | None:
-    """The writes behind `x[a][b] = y`, if this node puts `x[a]` back."""
-    if node.op not in _INTO_WINDOW:
-        return None
-    inner = Update()
-    start = _unwound(graph, node.reads[1], inner)
-    where = {key: value for key, value in node.args.items() if key != "src"}
-    windows = (n for n in graph.nodes if (n.name, n.op) == (start, _INTO_WINDOW[node.op]))
-    inner.stale.add(start)
-    return inner if inner.parts and any(window.args == where for window in windows) else None
+    def unwound(self, name: str) -> tuple[str, Update]:
+        """The value that this one was before its first write, and the writes since."""
+        update = Update()
+        while node := self._nodes.get(name):
+            part = _written(node, self.types)
+            if part is None and node.op not in _RESHAPES:
+                break
+            (update.stale if update.parts else update.final).add(name)
+            if part and (inner := self._within_window(node)):
+                update.closings |= {name, *inner.closings}
+                update.parts |= inner.parts
+                update.stale |= inner.stale | inner.final
+            elif part:
+                update.parts[name] = part
+            name = node.reads[0]
+        update.stale.add(name)
+        return name, update
+
+    def _within_window(self, node: Node) -> Update | None:
+        """The writes behind `x[a][b] = y`, if this node puts `x[a]` back."""
+        if node.op not in _INTO_WINDOW:
+            return None
+        start, inner = self.unwound(node.reads[1])
+        window = self._nodes.get(start)
+        where = {key: value for key, value in node.args.items() if key != "src"}
+        is_same = window and (window.op, window.args) == (_INTO_WINDOW[node.op], where)
+        return inner if inner.parts and is_same else None
+
+    def is_read(self, name: str, update: Update) -> bool:
+        """Whether a value's elements matter to anything but the update itself."""
+
+        def reads(node: Node) -> bool:
+            if node.name in update.closings:
+                return False
+            if name in node.reads[1:]:
+                return True
+            if node.name in update.stale or node.name in update.final:
+                return False
+            if op_class(node) == "view":
+                return self.is_read(node.name, update)
+            return not _TAKES_A_SHAPE.fullmatch(node.family)
+
+        return name in self._kept or any(map(reads, self._readers[name]))
 
 
 def _written(node: Node, types: Mapping[str, TensorType]) -> TensorType | None:
@@ -106,21 +131,3 @@ def _indexed_shape(node: Node, types: Mapping[str, TensorType]) -> tuple[Extent,
     others = [extent for axis, extent in enumerate(whole) if axis not in given]
     first = min(given) if max(given) - min(given) == len(given) - 1 else 0
     return (*others[:first], *shared, *others[first:])
-
-
-def _is_read(graph: OpGraph, name: str, update: Update) -> bool:
-    """Whether a value's elements matter to anything but the update itself."""
-
-    def reads(node: Node) -> bool:
-        if node.name in update.closings:
-            return False
-        if name in node.reads[1:]:
-            return True
-        if node.name in update.stale or node.name in update.final:
-            return False
-        if op_class(node) == "view":
-            return _is_read(graph, node.name, update)
-        return not _TAKES_A_SHAPE.fullmatch(node.family)
-
-    kept = name in graph.roots or name in graph.held
-    return kept or any(reads(node) for node in graph.nodes if name in node.reads)

@@ -176,13 +176,9 @@ class Builder:
             extreme, shift = self.reduce(kind, parts[0], axes, name), parts[1]
             return Tensor(kept, dtype, lambda at: add(extreme(at), shift(at)))
 
-        if kind == "sum" and (first := self._along_rows(tensor, axes)):
+        if first := self._folded_first(kind, tensor, axes):
             others = [axis for axis in axes if axis not in first]
             return self.reduce(kind, self.reduce(kind, tensor, first), others, name)
-
-        if kind in COMBINE and len(axes) > 1 and self._streams_a_product(tensor, max(axes)):
-            *others, last = sorted(axes)
-            return self.reduce(kind, self.reduce(kind, tensor, [last]), others, name)
 
         self._finish_rows(tensor)
         self._finish_convolution(tensor)
@@ -209,6 +205,18 @@ class Builder:
         self.steps.append(Stage(product(kept), length, (store,), self.origins))
         return Tensor(shape, buffer.dtype, lambda at: load(buffer, flatten(at, shape)))
 
+    def products(self) -> dict[Buffer, Stage]:
+        """The results of the products and convolutions that have been generated so far."""
+        stages = (step for step in self.steps if isinstance(step, Stage) and step.multiplies)
+        return {buffer: stage for stage in stages for buffer in stage.writes}
+
+    def _folded_first(self, kind: str, tensor: Tensor, axes: Sequence[int]) -> list[int]:
+        """Those of the axes whose reduction an earlier stage could take over, if done apart."""
+        if kind == "sum" and (along := self._along_rows(tensor, axes)):
+            return along
+        streams = kind in COMBINE and len(axes) > 1 and self._streams_a_product(tensor, max(axes))
+        return [max(axes)] if streams else []
+
     def _along_rows(self, tensor: Tensor, axes: Sequence[int]) -> list[int]:
         """Those of the axes that the statistics which the tensor reads were taken along."""
         indices, element = tensor.sample()
@@ -226,10 +234,7 @@ class Builder:
         Only a reduction of those columns alone can take the product tile by tile.
         """
         indices, element = tensor.sample()
-        stages = (step for step in self.steps if isinstance(step, Stage) and step.multiplies)
-        products = {
-            b for stage in stages if stage.origins != ("convolution",) for b in stage.writes
-        }
+        products = {b for b, stage in self.products().items() if stage.origins != ("convolution",)}
         columns = tensor.shape[axis].at(self.sizes)
         return min(columns, tensor.numel.at(self.sizes) // columns) >= LONG and any(
             (x.buffer.numel, x.buffer.shape[-1]) == (tensor.numel, tensor.shape[axis])
@@ -255,12 +260,7 @@ class Builder:
 
     def _finish_convolution(self, tensor: Tensor) -> None:
         """Pooling a convolution, or putting its phases in order, is best done in its epilogue."""
-        convolved = {
-            buffer
-            for step in self.steps
-            if isinstance(step, Stage) and step.origins == ("convolution",) and step.multiplies
-            for buffer in step.writes
-        }
+        convolved = {b for b, stage in self.products().items() if stage.origins == ("convolution",)}
         loads = [x for x in find(Load, [tensor.sample()[1]]) if x.buffer in convolved]
         if len(loads) > 1 or any(isinstance(a, Floor) for x in loads for a in x.offset.atoms()):
             self.realise(tensor, "convolved")

@@ -81,8 +81,7 @@ def _varies(x: Tensor, axis: int) -> bool:
 
 def _has_weights_second(b: Builder, left: Tensor, right: Tensor) -> bool:
     """Attention takes its weights, the exponentials of another product, as first operands."""
-    stages = (step for step in b.steps if isinstance(step, Stage) and step.multiplies)
-    products = {buffer for stage in stages for buffer in stage.writes}
+    products = b.products()
 
     def from_product(values: list[Expr]) -> bool:
         return any(x.buffer in products for x in find(Load, values))

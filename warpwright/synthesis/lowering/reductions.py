@@ -105,13 +105,14 @@ def _norm(b: Builder, x: Tensor, order: float, dims: Dims, *_: Any) -> Tensor:
         squares = b.reduce("sum", mapped(lambda v: mul(v, v), x), axes, "sum_of_squares")
         return _shaped(b, mapped(lambda total: op("sqrt", total), squares))
     kinds = {1: "sum", math.inf: "max", -math.inf: "min"}
-    if order not in kinds and order > 0:
-        powers = mapped(lambda v: raised(op("abs", v), const(order, v.dtype)), x)
-        total = b.reduce("sum", powers, axes, "sum_of_powers")
-        return _shaped(b, mapped(lambda v: raised(v, const(1 / order, v.dtype)), total))
-    if order not in kinds:
+    sizes = mapped(lambda v: op("abs", v), x)
+    if order in kinds:
+        return _shaped(b, b.reduce(kinds[order], sizes, axes))
+    if not order > 0:
         raise Unsupported
-    return _shaped(b, b.reduce(kinds[order], mapped(lambda v: op("abs", v), x), axes))
+    powers = mapped(lambda v: raised(v, const(order, v.dtype)), sizes)
+    total = b.reduce("sum", powers, axes, "sum_of_powers")
+    return _shaped(b, mapped(lambda v: raised(v, const(1 / order, v.dtype)), total))
 
 
 @lowers("_softmax", "_safe_softmax", "_log_softmax")
