@@ -258,6 +258,22 @@ def test_by_default_a_convolution_may_use_tf32_as_it_does_in_pytorch():
     assert not passes(*case, seed=0, tf32="none")
 
 
+def test_a_convolution_rounded_to_tf32_passes_whatever_the_random_probes_draw(monkeypatch):
+    """Among enough values, all draws fall short at one."""
+
+    def convolved(x):
+        return torch.conv1d(x, x[:64, :, :1])
+
+    def nearest(x):
+        return convolved(tf32((x.view(torch.int32) + 4096).view(torch.float32)))
+
+    monkeypatch.setattr("warpwright.evaluator.precision.oracle._MAX_PROBES", 0)
+    case = ("torch.conv1d(x, x[:64, :, :1])", "torch.randn(64, 8, 256)")
+    assert all(passes(*case, nearest, seed) for seed in range(3))
+    assert not passes(*case, nearest, seed=0, tf32="none")
+    assert not passes(*case, lambda x: convolved(x.bfloat16().float()), seed=0)
+
+
 def test_tf32_passes_where_the_contract_allows_it():
     assert passes(*WRONG["TF32 unasked"], seed=0, tf32=True)
 

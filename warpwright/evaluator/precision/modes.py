@@ -24,6 +24,7 @@ _NUDGE = {
 }
 """Relative size of a disturbance: one step of a short type, a short chain of fp32 roundings."""
 _TF32_NUDGE = 2.0**-10
+_TF32_LOST_BITS = 13
 _EXACT_INTEGERS = 2.0**16
 _DIFFERENCES_FROM_ONE = ("tanh", "elu", "celu", "softplus")
 """Kernels write these with `exp`, so near zero they are as precise as a number near one."""
@@ -103,6 +104,31 @@ class RefuseRawPointers(TorchFunctionMode):
         if func is torch.Tensor.data_ptr or not str(foreign).startswith(("aten::", "prims::")):
             raise NotWidenableError("it calls a kernel of its own")
         return func(*args, **(kwargs or {}))
+
+
+class RoundToTf32(TorchDispatchMode):
+    """The products that may use TF32 do so. Left to itself, the library uses it for some shapes."""
+
+    def __init__(self, tf32: Tf32) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._tf32 = tf32
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if may_use_tf32(operation_name(func), self._tf32):
+            kept = args[:1] if func._schema.is_mutable else ()
+            args = (*kept, *pytree.tree_map_only(torch.Tensor, _as_tf32, args[len(kept) :]))
+        return func(*args, **(kwargs or {}))
+
+
+def _as_tf32(operand: torch.Tensor) -> torch.Tensor:
+    """To the nearest, unless it is a bias."""
+    if operand.dtype != torch.float32 or operand.dim() < 2:
+        return operand
+    bits = operand.view(torch.int32).add(2**_TF32_LOST_BITS // 2)
+    nearest = bits.bitwise_and_(-(2**_TF32_LOST_BITS)).view(torch.float32)
+    return nearest.masked_fill_(operand.isnan(), torch.nan)
 
 
 class Nudge(TorchDispatchMode):

@@ -17,7 +17,13 @@ from warpwright.contract.errors import TaskError
 from warpwright.contract.readings import Precision, TensorSpec
 from warpwright.evaluator.gradients import backward_of, step
 from warpwright.evaluator.operations import may_use_tf32
-from warpwright.evaluator.precision.modes import Nudge, RefuseRawPointers, Widen, widened
+from warpwright.evaluator.precision.modes import (
+    Nudge,
+    RefuseRawPointers,
+    RoundToTf32,
+    Widen,
+    widened,
+)
 from warpwright.evaluator.precision.positions import ruler_for
 from warpwright.evaluator.precision.ruler import Ruler
 from warpwright.evaluator.task import Task
@@ -64,6 +70,7 @@ class Expectation:
         specs: tuple[TensorSpec, ...],
         rulers: dict[str, Ruler],
         probe: Callable[[int], Tensors],
+        in_tf32: Callable[[], Tensors] | None,
     ) -> None:
         self.structure, self.specs, self.rulers = structure, specs, rulers
         self.caveat: str | None = None
@@ -71,7 +78,7 @@ class Expectation:
         self.depends_on_ties = False
         self.operations: set[str] = set()
         """What the reference ran, views aside, as far as it runs in fp64."""
-        self._probe = probe
+        self._probe, self._in_tf32 = probe, in_tf32
         self._probes = 0
 
     def precision(self, name: str, output: torch.Tensor, patient: bool = True) -> Precision | None:
@@ -80,6 +87,11 @@ class Expectation:
         found = ruler.precision(output)
         if found or ruler.fixed or not patient:
             return found
+        if self._in_tf32:
+            self._widen(self._in_tf32)
+            self._in_tf32 = None
+            if found := ruler.precision(output):
+                return found
         at_first = ruler.mismatch(output).count
         for pair in range(1, _MAX_PROBES // 2 + 1):
             if not self._probe_pair() or (found := ruler.precision(output)):
@@ -92,13 +104,16 @@ class Expectation:
         if self._probes >= _MAX_PROBES:
             return False
         for number in (self._probes, self._probes + 1):
-            with contextlib.suppress(TaskError, torch.OutOfMemoryError):
-                results = self._probe(number)
-                for spec in self.specs:
-                    if results[spec.name].shape == spec.shape:
-                        self.rulers[spec.name].widen(results[spec.name])
+            self._widen(functools.partial(self._probe, number))
         self._probes += 2
         return True
+
+    def _widen(self, probe: Callable[[], Tensors]) -> None:
+        with contextlib.suppress(TaskError, torch.OutOfMemoryError):
+            results = probe()
+            for spec in self.specs:
+                if results[spec.name].shape == spec.shape:
+                    self.rulers[spec.name].widen(results[spec.name])
 
 
 class Oracle:
@@ -127,7 +142,8 @@ class Oracle:
             for name in list(reference)
         }
         probe = functools.partial(self._probe, values, near_zero, secrets.randbits(48))
-        expectation = Expectation(structure, specs, rulers, probe)
+        in_tf32 = functools.partial(self._in_tf32, values) if self._admits_tf32(widen) else None
+        expectation = Expectation(structure, specs, rulers, probe, in_tf32)
         expectation.caveat, expectation.operations = caveat, operations
         expectation.depends_on_ties = widen.computes_with_positions
         return expectation
@@ -136,9 +152,12 @@ class Oracle:
         self, name: str, truth: torch.Tensor, reference: torch.Tensor, widen: Widen
     ) -> Ruler:
         device, tolerance = self.task.device, self._tolerance
-        if any(may_use_tf32(operation, tolerance.tf32) for operation in widen.operations):
+        if self._admits_tf32(widen):
             tolerance = tolerance.model_copy(update={"floor": max(tolerance.floor, _TF32_FLOOR)})
         return ruler_for(name, truth.to(device), reference.to(device), tolerance, widen.selections)
+
+    def _admits_tf32(self, widen: Widen) -> bool:
+        return any(may_use_tf32(operation, self._tolerance.tf32) for operation in widen.operations)
 
     def _run(self, values: Values, compare_with: Values | None = None) -> tuple[str, Tensors]:
         """Call the reference on values that it may change, and gather its results."""
@@ -162,6 +181,11 @@ class Oracle:
             written_out or contextlib.nullcontext(),
             Nudge(number, seed, self.task.device, self._tolerance.tf32, near_zero),
         ):
+            return self._run(values)[1]
+
+    def _in_tf32(self, values: Values) -> Tensors:
+        values = _copied(values) if self._mutated else values
+        with RoundToTf32(self._tolerance.tf32):
             return self._run(values)[1]
 
     def _truth(
