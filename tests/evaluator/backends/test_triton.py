@@ -36,6 +36,22 @@ CORRECT = {
             """
         ),
     ),
+    "inline PTX that moves the bits of packed elements": (
+        task(
+            "return (x >> 7).short() << 8 | (x ^ 5).short() & 63",
+            "torch.randint(-128, 128, (n,), dtype=torch.int8)",
+        ),
+        kernel(
+            """
+            y = tl.inline_asm_elementwise(
+                "{ .reg .b32 t; xor.b32 t, $2, 0x05050505; lop3.b32 t, t, 0x3f3f3f3f, 0, 0xEA; "
+                "prmt.b32 $0, t, $2, 0xD1C0; prmt.b32 $1, t, $2, 0xF3E2; }",
+                "=r,=r,r", [x], dtype=tl.int16, is_pure=True, pack=4,
+            )
+            """,
+            "return launch(x, torch.empty_like(x, dtype=torch.int16))",
+        ),
+    ),
     "indices that are negative, wrap, widen and broadcast": (
         task(
             """

@@ -140,6 +140,26 @@ PRODUCTS = {
         ),
         2,
     ),
+    "nibbles by division": (
+        Case(
+            "x @ torch.stack((p // 16, p % 16), 1).view(-1, 40).bfloat16()",
+            {
+                "x": "randn(n, 128, dtype=bfloat16)",
+                "p": "randint(0, 256, (64, 40), dtype=torch.uint8)",
+            },
+        ),
+        2,
+    ),
+    "fields of signed bytes": (
+        Case(
+            "x @ ((p.int() & 96) >> 5).half() + x @ (((p >> 6) & 15).half() - 3) + x @ (p >> 4).half()",
+            {
+                "x": "randn(n, 72, dtype=float16)",
+                "p": "randint(-128, 128, (72, 40), dtype=torch.int8)",
+            },
+        ),
+        1,
+    ),
     "gathered rows": (Case("a[i] @ b", AB | {"i": "randint(0, n, (20,))"}), 1),
     "vector": (Case("a @ b[:, :1], a @ b[:, 1]", AB), 1),
     "split depth": (

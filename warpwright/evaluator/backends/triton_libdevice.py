@@ -1,4 +1,4 @@
-"""libdevice and one-instruction inline PTX for the interpreter, which has neither."""
+"""libdevice and simple inline PTX for the interpreter, which has neither."""
 
 import importlib
 import re
@@ -10,6 +10,7 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
+from warpwright.evaluator.backends import triton_bitwise
 from warpwright.evaluator.backends.triton_numerics import decode, encode
 from warpwright.evaluator.refusal import Refusal
 
@@ -78,10 +79,14 @@ def _library_function(name: str) -> Callable[..., Any]:
     return call
 
 
-def _inline_assembly(asm: Any, constraints: Any, args: Sequence[Any], *_: Any, **__: Any) -> Any:
-    text = str(getattr(asm, "value", asm))
+def _inline_assembly(
+    asm: Any, constraints: Any, args: Sequence[Any], dtype: Any, is_pure: Any, pack: Any, **_: Any
+) -> Any:
+    text, dtype, pack = (getattr(given, "value", given) for given in (asm, dtype, pack))
     if text.lstrip().startswith("griddepcontrol"):
         return None  # launches already run one after the other
+    if (moved := triton_bitwise.execute(text, args, dtype, pack)) is not None:
+        return moved
     instruction = _INSTRUCTION.fullmatch(text)
     if instruction is None or instruction[1] not in _FUNCTIONS:
         raise _cannot_interpret(f"the inline assembly {' '.join(text.split())[:60]!r}")

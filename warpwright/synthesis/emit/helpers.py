@@ -1,6 +1,6 @@
 """The functions that generated code calls, copied into a kernel file as it needs them.
 
-Those of the device use `triton.language` alone, so that they run on every target.
+Those of the device run on every target, except the two with inline PTX.
 """
 
 import ast

@@ -6,21 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
 
-from warpwright.analysis.dtypes import HALF, itemsize
+from warpwright.analysis.dtypes import itemsize
 from warpwright.analysis.sizes import Poly, Var, exact_quotient, nonnegative, poly, total
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Launch, Setting
 from warpwright.synthesis.emit.text import grouped, tl_type
 from warpwright.synthesis.emit.tiling import digits
-from warpwright.synthesis.ir import ops
-from warpwright.synthesis.ir.expr import ALIGNMENT, Buffer, Const, Expr, Load, variables_of
+from warpwright.synthesis.emit.unpacking import unpacked
+from warpwright.synthesis.ir.expr import ALIGNMENT, Buffer, Expr, Load, variables_of
 from warpwright.synthesis.ir.ops import rounding_of
 from warpwright.synthesis.ir.program import Store
 from warpwright.synthesis.ir.rewrite import Rewriter
 
-FEW_BITS = 128
-"""Integers below this fit the mantissa of either half-precision type."""
 _ORIENTED = ("[:, None]", "[None, :]")
 
 
@@ -111,11 +109,8 @@ class Operands:
         value = value.args[0] if rounding_of(value) == dtype else value
         if isinstance(value, Load):
             source, held = body.stored(value), value.buffer.dtype
-        elif small := _small_integer(value, dtype):
-            source, held = (
-                f"_from_bits({body.value(small[0])}, {small[1]}, {tl_type(dtype)})",
-                dtype,
-            )
+        elif source := unpacked(body, value, dtype, self._setting.device.backend):
+            held = dtype
         else:
             source, held = body.tensor(value), value.dtype
         mask = body.mask([turned[summed.axis]])
@@ -188,22 +183,6 @@ class Operands:
         source = f"{name}.load([{corner}])"
         source += f".reshape({order[0].block}, {order[1].block})" * (len(blocks) > 2)
         return body.let(f"{value.buffer.name}_tile", source + ".T" * (order[-1] != spans[-1]))
-
-
-def _small_integer(value: Expr, dtype: str) -> tuple[Expr, int] | None:
-    """A half-precision operand as a few unpacked bits, less a constant."""
-    zero = 0.0
-    for name, sign in (("sub", 1), ("add", -1)):
-        if (parts := ops.operands(value, name)) and isinstance(parts[1], Const):
-            value, zero = parts[0], zero + sign * parts[1].value
-    value = value.args[0] if rounding_of(value) else value
-    bits = next(iter(ops.operands(value, "cast")), None)
-    if bits is None or dtype not in HALF or zero not in range(FEW_BITS):
-        return None
-    masks = [x.value for x in ops.operands(bits, "and") if isinstance(x, Const)]
-    shifts = [x.value for x in ops.operands(bits, "rshift")[1:] if isinstance(x, Const)]
-    few = any(0 <= mask < FEW_BITS for mask in masks) or (bits.dtype == "uint8" and any(shifts))
-    return (bits, int(zero)) if few and bits.dtype != "bool" else None
 
 
 def _without(offset: Poly, axes: Sequence[Var]) -> Poly:
