@@ -160,6 +160,18 @@ PRODUCTS = {
         ),
         1,
     ),
+    "zero points": (
+        Case(
+            "x @ ((p & 15).int() - z.int()).bfloat16() + x @ ((p >> 4).bfloat16() - s) + x @ p.bfloat16()",
+            {
+                "x": "randn(n, 72, dtype=bfloat16)",
+                "p": "randint(-128, 128, (72, 40), dtype=torch.int8)",
+                "z": "randint(0, 16, (40,), dtype=torch.uint8)",
+                "s": "rand(40, dtype=bfloat16)",
+            },
+        ),
+        1,
+    ),
     "gathered rows": (Case("a[i] @ b", AB | {"i": "randint(0, n, (20,))"}), 1),
     "vector": (Case("a @ b[:, :1], a @ b[:, 1]", AB), 1),
     "split depth": (

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
 
-from warpwright.analysis.dtypes import itemsize
+from warpwright.analysis.dtypes import HALF, itemsize
 from warpwright.analysis.sizes import Poly, Var, exact_quotient, nonnegative, poly, total
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
 from warpwright.synthesis.emit.kernel import Launch, Setting
 from warpwright.synthesis.emit.text import grouped, tl_type
 from warpwright.synthesis.emit.tiling import digits
-from warpwright.synthesis.emit.unpacking import unpacked
+from warpwright.synthesis.emit.unpacking import Unpacker
 from warpwright.synthesis.ir.expr import ALIGNMENT, Buffer, Expr, Load, variables_of
 from warpwright.synthesis.ir.ops import rounding_of
 from warpwright.synthesis.ir.program import Store
@@ -107,9 +107,11 @@ class Operands:
             turned[span.axis] = own
         value = Rewriter({axis: own.poly for axis, own in turned.items()})(value)
         value = value.args[0] if rounding_of(value) == dtype else value
+        has_ptx = self._setting.device.backend == "cuda"
+        unpacker = Unpacker(body, turned[summed.axis], dtype, has_ptx)
         if isinstance(value, Load):
             source, held = body.stored(value), value.buffer.dtype
-        elif source := unpacked(body, value, dtype, self._setting.device.backend):
+        elif dtype in HALF and (source := unpacker.operand(value)):
             held = dtype
         else:
             source, held = body.tensor(value), value.dtype

@@ -151,11 +151,12 @@ def _folded(name: str, args: tuple[Expr, ...], dtype: str) -> Expr | None:
     truth = operands(args[0], "cast")
     if name in COMPARISONS and isinstance(args[1], Const) and truth and truth[0].dtype == "bool":
         return where(truth[0], op(name, 1, args[1]), op(name, 0, args[1]))
-    wraps = dtype in ("uint8", "int8", "int16")
-    if name not in _FOLDS or len(values) < len(args) or wraps:
+    if name not in _FOLDS or len(values) < len(args):
         return None
     try:
-        return const(_FOLDS[name](*values), dtype)
+        result = _FOLDS[name](*values)
+        may_wrap = dtype in ("uint8", "int8", "int16") and result not in range(128)
+        return None if may_wrap else const(result, dtype)
     except (ArithmeticError, ValueError):
         return None
 
