@@ -72,3 +72,18 @@ def test_only_a_lasting_disagreement_of_the_clocks_is_charged(monkeypatch, slow_
     monkeypatch.setattr(timer, "_wall_window", wall_window)
     timer._cross_check(ours, [ours, rival], None)
     assert (bool(ours.flags), ours.device_us) == (charged, 840 if charged else 300)
+
+
+@pytest.mark.parametrize(("stalls", "charged"), [(5, False), (1000, True)])
+def test_only_a_kernel_that_is_slow_on_all_new_values_is_charged(monkeypatch, stalls, charged):
+    ours = side(60.0, 300.0)
+    ours.first_sights = [900.0] * 3
+
+    def device_window(each, first):
+        each.first_sights.append(900.0 if len(each.first_sights) < stalls else 310.0)
+
+    timer = Timer(SimpleNamespace(bench=None, host=None), None, "latency")
+    monkeypatch.setattr(timer, "_refill", lambda trials: None)
+    monkeypatch.setattr(timer, "_device_window", device_window)
+    timer._check_first_sights(None, ours)
+    assert (bool(ours.flags), ours.device_us) == (charged, 900 if charged else 300)

@@ -47,6 +47,7 @@ _ROUND_TRIP_SECONDS, _FLUSH_SECONDS = 3e-3, 600e-6
 _OTHER_WORK = 0.02
 """A round that moves every side by this much had other work to do."""
 _FRESH_SHARE, _FRESH_US = 1.5, 30.0
+_MORE_FIRST_SIGHTS = 4
 
 
 @dataclass
@@ -143,6 +144,7 @@ class Timer:
             for side in sides:
                 if not side.trusted:
                     self._cross_check(side, sides, floor_us)
+                    self._check_first_sights(trials, side)
             if self._objective == "energy":
                 for side in (*sides, *reversed(sides), *sides):
                     self._meter(side)
@@ -246,9 +248,17 @@ class Timer:
             side.flags.append(f"{flag} up to {max(judged, min(_flat(side.wall))):.1f} us")
         if judged > self._believable(side):
             side.charge(judged - _median(side.host), "timed by the judge's clock, which disagrees")
-        fresh = min(side.first_sights[1:], default=0.0)
-        if fresh > _FRESH_SHARE * side.device_us + _FRESH_US and not side.host_bound:
-            side.charge(fresh, "slower on values that it has not seen, and timed on those")
+
+    def _check_first_sights(self, trials: Trials, side: Side) -> None:
+        """A kernel that remembers its values is slow on all new ones; a stalled call is not."""
+        for look in range(_MORE_FIRST_SIGHTS + 1):
+            if look:
+                self._refill(trials)
+                self._device_window(side, first=True)
+            fresh = min(side.first_sights[1:], default=0.0)
+            if fresh <= _FRESH_SHARE * side.device_us + _FRESH_US or side.host_bound:
+                return
+        side.charge(fresh, "slower on values that it has not seen, and timed on those")
 
     def _believable(self, side: Side) -> float:
         claimed = side.device_us + _COLD_HOST * _median(side.host)
