@@ -87,10 +87,11 @@ def start(mode):
 
     from warpwright.evaluator.backends import LANGUAGES
     from warpwright.synthesis import live_keys
-    from warpwright.synthesis.emit import attention, matmul
+    from warpwright.synthesis.emit import attention, matmul, operands
     from warpwright.synthesis.lowering import products
 
     attention.WORTH_DESCRIBING, matmul.WORTH_DESCRIBING = 2**16, 2**18
+    operands.MANY_BYTES = 2**11
     products.WORTH_COMPENSATING = 2**20
     live_keys.FEWEST_KEYS, live_keys.FEWEST_SHARING = 256, 2
     torch.set_num_threads(1)

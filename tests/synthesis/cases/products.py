@@ -172,6 +172,28 @@ PRODUCTS = {
         ),
         1,
     ),
+    "fp8 weights with block scales": (
+        Case(
+            "x @ (w.half().view(2, 32, 3, 32) * s[:, None, :, None]).view(64, 96).T + x @ w.half().T",
+            {
+                "x": "randn(n, 96, dtype=float16)",
+                "w": "randn(64, 96).to(torch.float8_e4m3fn)",
+                "s": "rand(2, 3, dtype=float16)",
+            },
+        ),
+        1,
+    ),
+    "int8 weights by columns": (
+        Case(
+            "x @ w.half() * s",
+            {
+                "x": "randn(n, 200, dtype=float16)",
+                "w": "randint(-128, 128, (200, 48), dtype=torch.int8)",
+                "s": "rand(48, dtype=float16)",
+            },
+        ),
+        1,
+    ),
     "gathered rows": (Case("a[i] @ b", AB | {"i": "randint(0, n, (20,))"}), 1),
     "vector": (Case("a @ b[:, :1], a @ b[:, 1]", AB), 1),
     "split depth": (

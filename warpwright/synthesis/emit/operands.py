@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
 
-from warpwright.analysis.dtypes import HALF, itemsize
+from warpwright.analysis.dtypes import HALF, is_float, itemsize
 from warpwright.analysis.sizes import Poly, Var, exact_quotient, nonnegative, poly, total
 from warpwright.synthesis.emit import text
 from warpwright.synthesis.emit.body import Body
@@ -14,11 +14,14 @@ from warpwright.synthesis.emit.kernel import Launch, Setting
 from warpwright.synthesis.emit.text import grouped, tl_type
 from warpwright.synthesis.emit.tiling import digits
 from warpwright.synthesis.emit.unpacking import Unpacker
-from warpwright.synthesis.ir.expr import ALIGNMENT, Buffer, Expr, Load, variables_of
+from warpwright.synthesis.ir.expr import ALIGNMENT, Buffer, Expr, Load, find, variables_of
 from warpwright.synthesis.ir.ops import rounding_of
 from warpwright.synthesis.ir.program import Store
 from warpwright.synthesis.ir.rewrite import Rewriter
 
+MANY_BYTES = 2**24
+"""So many quantised weights repay a descriptor, however little is multiplied. Without one they
+pass through L1, and push their scales out of it."""
 _ORIENTED = ("[:, None]", "[None, :]")
 
 
@@ -69,7 +72,8 @@ def define_batch(body: Body, axes: Sequence[Var], numbers: Sequence[str]) -> Non
 class Operands:
     def __init__(self, launch: Launch, setting: Setting, described: bool = True) -> None:
         self._launch, self._setting = launch, setting
-        self._described = described and "tma" in setting.device.features
+        self._has_descriptors = "tma" in setting.device.features
+        self._described = described
 
     def precision(self, dtype: str, tf32: bool) -> str:
         """The argument of `tl.dot` for the contract's TF32 rule.
@@ -84,12 +88,13 @@ class Operands:
         return f', input_precision="{"tf32" if tf32 else "tf32x3"}"'
 
     def is_described(self, value: Expr, spans: Sequence[Span], dtype: str) -> bool:
-        plain = isinstance(value, Load) and not value.margins and value.buffer.dtype == dtype
-        return (
-            plain
-            and isinstance(value, Load)
-            and bool(self._order(value.buffer, value.offset, spans))
-        )
+        plain = isinstance(value, Load) and value.buffer.dtype == dtype
+        return self._described and plain and self._is_box(value, spans)
+
+    def _is_box(self, value: Expr, spans: Sequence[Span]) -> bool:
+        if not isinstance(value, Load) or value.margins:
+            return False
+        return bool(self._order(value.buffer, value.offset, spans))
 
     def tile(self, body: Body, value: Expr, spans: Sequence[Span], dtype: str, summed: Span) -> str:
         """The operand over two spans, zero where the `summed` one overhangs."""
@@ -105,11 +110,16 @@ class Operands:
             if own not in body.known:
                 span.define(body, side, own)
             turned[span.axis] = own
-        value = Rewriter({axis: own.poly for axis, own in turned.items()})(value)
+        as_turned = Rewriter({axis: own.poly for axis, own in turned.items()})
+        for load in filter(self._is_quantised, find(Load, [value])):
+            if as_turned(load) not in body.known and self._is_box(load, spans):
+                widening = ".to(tl.float32)" * is_float(load.dtype)
+                body.known[as_turned(load)] = self._through_descriptor(body, load, spans) + widening
+        value = as_turned(value)
         value = value.args[0] if rounding_of(value) == dtype else value
         has_ptx = self._setting.device.backend == "cuda"
         unpacker = Unpacker(body, turned[summed.axis], dtype, has_ptx)
-        if isinstance(value, Load):
+        if isinstance(value, Load) and not self._is_quantised(value):
             source, held = body.stored(value), value.buffer.dtype
         elif dtype in HALF and (source := unpacker.operand(value)):
             held = dtype
@@ -125,11 +135,16 @@ class Operands:
             f"{value.buffer.name}_tile" if isinstance(value, Load) else "operand", source
         )
 
+    def _is_quantised(self, load: Load) -> bool:
+        """And large enough for a descriptor."""
+        is_bytes = itemsize(load.buffer.dtype) == 1 and load.buffer.dtype != "bool"
+        return is_bytes and load.buffer.numel.at(self._setting.sizes) >= MANY_BYTES
+
     def store(self, body: Body, store: Store, spans: Sequence[Span]) -> None:
         """Write a tile, through a descriptor if its last side is contiguous."""
         order = self._order(store.buffer, store.offset, spans)
         whole = store.value.variables >= {span.axis for span in spans} and not store.margins
-        if order != list(spans) or not whole or store.buffer.dtype == "bool":
+        if not self._described or order != list(spans) or not whole or store.buffer.dtype == "bool":
             body.store([store])
             return
         source = body.converted(store)
@@ -149,7 +164,7 @@ class Operands:
         forward = all(map(nonnegative, steps)) and offset.stride(tiled[-1]) == 1
         run = order[-1].pieces[-1].block
         wide = not run.isdigit() or int(run) * size >= ALIGNMENT
-        return order if self._described and aligned and boxed and forward and wide else []
+        return order if self._has_descriptors and aligned and boxed and forward and wide else []
 
     def _descriptor(
         self, body: Body, buffer: Buffer, offset: Poly, order: Sequence[Span]
