@@ -17,6 +17,7 @@ from warpwright.synthesis.shapes import SMALLEST_TILE, ProductAxes
 
 SHALLOW = 128
 """A depth up to this fits one tile, and needs no loop."""
+NARROW = 32
 TILES = (
     (128, 256, 8, 4),
     (128, 128, 4, 4),
@@ -81,7 +82,7 @@ class Accumulator:
             while rows * columns * len(self.dots) * (1 + emulated) > warps * 4096:
                 rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
             point: Point = dict(zip(names, (rows, columns), strict=True))
-            point |= {} if self.shallow else {"BLOCK_K": self._depth(sizes)}
+            point |= {} if self.shallow else {"BLOCK_K": self._depth(sizes, min(rows, columns))}
             stage = self.stage_bytes(rows, columns, point)
             room = device.shared_bytes_per_block - rows * columns * spare - stage * staged - 2048
             stages = max(1, min(stages if device.backend == "cuda" else 2, room // stage))
@@ -101,10 +102,16 @@ class Accumulator:
             narrow = dot.compensated and number in (3, 5)
             yield operand, number % 2, "bfloat16" if narrow else self.dtype
 
-    def _depth(self, sizes: Sizes) -> int:
-        """A cache line of each row, or less where that would be much padding."""
-        extent = self.tiled.extent.at(sizes)
-        usable = [n for n in self.blocks if n * itemsize(self.dtype) <= 128] or self.blocks[:1]
+    def _depth(self, sizes: Sizes, narrower_side: int) -> int:
+        """A cache line of each row, or less where that would be much padding.
+
+        A narrow tile waits for its weights, so there the line is one of quantised weights.
+        """
+        extent, size = self.tiled.extent.at(sizes), itemsize(self.dtype)
+        quantised = filter(self.operands.is_quantised, find(Load, self.dots))
+        if narrower_side <= NARROW and any(self.tiled in load.variables for load in quantised):
+            size = 1
+        usable = [n for n in self.blocks if n * size <= 128] or self.blocks[:1]
         return min(reversed(usable), key=lambda block: max(waste(extent, block), 1.15))
 
     def _idle(self, point: Point, sizes: Sizes, names: Sequence[str]) -> bool:

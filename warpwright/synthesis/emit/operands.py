@@ -111,7 +111,7 @@ class Operands:
                 span.define(body, side, own)
             turned[span.axis] = own
         as_turned = Rewriter({axis: own.poly for axis, own in turned.items()})
-        for load in filter(self._is_quantised, find(Load, [value])):
+        for load in filter(self.is_quantised, find(Load, [value])):
             if as_turned(load) not in body.known and self._is_box(load, spans):
                 widening = ".to(tl.float32)" * is_float(load.dtype)
                 body.known[as_turned(load)] = self._through_descriptor(body, load, spans) + widening
@@ -119,7 +119,7 @@ class Operands:
         value = value.args[0] if rounding_of(value) == dtype else value
         has_ptx = self._setting.device.backend == "cuda"
         unpacker = Unpacker(body, turned[summed.axis], dtype, has_ptx)
-        if isinstance(value, Load) and not self._is_quantised(value):
+        if isinstance(value, Load) and not self.is_quantised(value):
             source, held = body.stored(value), value.buffer.dtype
         elif dtype in HALF and (source := unpacker.operand(value)):
             held = dtype
@@ -135,7 +135,7 @@ class Operands:
             f"{value.buffer.name}_tile" if isinstance(value, Load) else "operand", source
         )
 
-    def _is_quantised(self, load: Load) -> bool:
+    def is_quantised(self, load: Load) -> bool:
         """And large enough for a descriptor."""
         is_bytes = itemsize(load.buffer.dtype) == 1 and load.buffer.dtype != "bool"
         return is_bytes and load.buffer.numel.at(self._setting.sizes) >= MANY_BYTES
