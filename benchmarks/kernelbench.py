@@ -16,6 +16,7 @@ from batch_figures import figures, is_correct, print_table, ratio, run_batch
 
 from warpwright.contract.contract import Contract, Reference, Tf32, Tolerance
 from warpwright.contract.errors import WarpwrightError
+from warpwright.contract.ledger import Ledger
 from warpwright.evaluator.local import LocalExecutor
 from warpwright.evaluator.protocol import DescribeJob
 
@@ -47,21 +48,36 @@ def main() -> None:
         if int(name[-3:]) % args.every == 0
     ]
     ledgers = run_batch(rows, args.out, args.jobs)
-    table, gains = [], []
-    for name, run in ledgers.items():
-        f = figures(run, "default")
-        gains += [gain] if (gain := ratio(f.compiled, f.ours)) else []
-        table.append([name, f.eager, f.compiled, f.ours, gain, is_correct(run), round(run.seconds)])
-    print_table(["problem", "eager", "compile", "ours", "compile / ours", "correct", "s"], table)
+    print(f"{len(ledgers)} of {len(rows)} runs have ended")
+    report(ledgers)
+
+
+def report(ledgers: dict[str, Ledger]) -> None:
+    found = {name: figures(run, "default") for name, run in ledgers.items()}
+    print_table(
+        ["problem", "eager", "compile", "ours", "best peer / ours", "correct", "s"],
+        [
+            [
+                *(name, f.eager, f.compiled, f.ours, ratio(f.peer, f.ours)),
+                *(is_correct(ledgers[name]), round(ledgers[name].seconds)),
+            ]
+            for name, f in found.items()
+        ],
+    )
     correct = [run for run in ledgers.values() if is_correct(run)]
-    print(f"correct: {len(correct)} of {len(rows)}")
+    print(f"correct: {len(correct)} of {len(ledgers)}")
     own = sum(any(c.correct and not c.exempt for c in run.candidates) for run in correct)
     print(f"with a correct generated kernel: {own}")
-    if gains:
-        wins = sum(gain >= CLEAR_WIN for gain in gains)
-        print(f"generated kernels {CLEAR_WIN}x over torch.compile: {wins}")
-        print(f"geomean of the {len(gains)} generated kernels: {geometric_mean(gains):.2f}")
-        print(f"median run: {median(run.seconds for run in ledgers.values()):.0f} s")
+    for peer, ratios in {
+        "torch.compile": [ratio(f.compiled, f.ours) for f in found.values()],
+        "the best peer": [ratio(f.peer, f.ours) for f in found.values()],
+    }.items():
+        if gains := list(filter(None, ratios)):
+            wins = sum(gain >= CLEAR_WIN for gain in gains)
+            print(f"over {peer}: {wins} of {len(gains)} by {CLEAR_WIN}x or more", end=", ")
+            print(f"geomean {geometric_mean(gains):.2f}")
+    if correct:
+        print(f"median run: {median(run.seconds for run in correct):.0f} s")
 
 
 def load(problems: dict[str, Path]) -> None:
