@@ -79,11 +79,13 @@ def test_only_a_kernel_that_is_slow_on_all_new_values_is_charged(monkeypatch, st
     ours = side(60.0, 300.0)
     ours.first_sights = [900.0] * 3
 
-    def device_window(each, first):
-        each.first_sights.append(900.0 if len(each.first_sights) < stalls else 310.0)
+    def window(each, style, frames):
+        took = 900.0 if len(each.first_sights) < stalls else 310.0
+        return SimpleNamespace(reply=SimpleNamespace(microseconds=(took,)))
 
     timer = Timer(SimpleNamespace(bench=None, host=None), None, "latency")
     monkeypatch.setattr(timer, "_refill", lambda trials: None)
-    monkeypatch.setattr(timer, "_device_window", device_window)
+    monkeypatch.setattr(timer, "_window", window)
     timer._check_first_sights(None, ours)
     assert (bool(ours.flags), ours.device_us) == (charged, 900 if charged else 300)
+    assert len(ours.device) == 3, "later windows would dilute an earlier charge"

@@ -274,6 +274,15 @@ def test_a_convolution_rounded_to_tf32_passes_whatever_the_random_probes_draw(mo
     assert not passes(*case, lambda x: convolved(x.bfloat16().float()), seed=0)
 
 
+def test_tf32_excuses_neither_addends_nor_counts():
+    eighths = "torch.full((64, 64), 0.125)"
+    large = "torch.randint(1024, 2048, (64, 64)) * 4.0 + 2"
+    cancelled = f"torch.addmm(x, {eighths}, {eighths}) - x"
+    assert not passes(cancelled, large, torch.zeros_like, seed=0, tf32=True)
+    counted = "torch.conv1d(x[:, None], torch.ones(1, 1, 1)).long()"
+    assert not passes(counted, large, lambda x: x[:, None].half().long(), seed=0)
+
+
 def test_tf32_passes_where_the_contract_allows_it():
     assert passes(*WRONG["TF32 unasked"], seed=0, tf32=True)
 

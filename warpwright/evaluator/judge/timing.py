@@ -254,7 +254,8 @@ class Timer:
         for look in range(_MORE_FIRST_SIGHTS + 1):
             if look:
                 self._refill(trials)
-                self._device_window(side, first=True)
+                answer = self._window(side, "device", frames=1)
+                side.first_sights += answer.reply.microseconds if answer else ()
             fresh = min(side.first_sights[1:], default=0.0)
             if fresh <= _FRESH_SHARE * side.device_us + _FRESH_US or side.host_bound:
                 return

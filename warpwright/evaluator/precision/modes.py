@@ -25,6 +25,10 @@ _NUDGE = {
 """Relative size of a disturbance: one step of a short type, a short chain of fp32 roundings."""
 _TF32_NUDGE = 2.0**-10
 _TF32_LOST_BITS = 13
+_FACTORS = dict.fromkeys(("addmm", "addmv", "addbmm", "baddbmm"), (1, 2)) | {
+    "convolution_backward": (0, 1, 2)
+}
+"""Which arguments of a product are multiplied, unless they are its first two."""
 _EXACT_INTEGERS = 2.0**16
 _DIFFERENCES_FROM_ONE = ("tanh", "elu", "celu", "softplus")
 """Kernels write these with `exp`, so near zero they are as precise as a number near one."""
@@ -116,19 +120,24 @@ class RoundToTf32(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if may_use_tf32(operation_name(func), self._tf32):
-            kept = args[:1] if func._schema.is_mutable else ()
-            args = (*kept, *pytree.tree_map_only(torch.Tensor, _as_tf32, args[len(kept) :]))
+        if may_use_tf32(name := operation_name(func), self._tf32):
+            places = _FACTORS.get(name, (0, 1))
+            args = [_as_tf32(x) if place in places else x for place, x in enumerate(args)]
         return func(*args, **(kwargs or {}))
 
 
-def _as_tf32(operand: torch.Tensor) -> torch.Tensor:
-    """To the nearest, unless it is a bias."""
-    if operand.dtype != torch.float32 or operand.dim() < 2:
-        return operand
-    bits = operand.view(torch.int32).add(2**_TF32_LOST_BITS // 2)
+def _as_tf32(factor: torch.Tensor) -> torch.Tensor:
+    """To the nearest."""
+    if factor.dtype != torch.float32:
+        return factor
+    bits = factor.view(torch.int32).add(2**_TF32_LOST_BITS // 2)
     nearest = bits.bitwise_and_(-(2**_TF32_LOST_BITS)).view(torch.float32)
-    return nearest.masked_fill_(operand.isnan(), torch.nan)
+    return torch.where(factor.isnan() | _are_counts(factor), factor, nearest)
+
+
+def _are_counts(tensor: torch.Tensor) -> torch.Tensor:
+    """Or positions, which are exact."""
+    return (tensor == tensor.round()).all() & (tensor.abs() < _EXACT_INTEGERS)
 
 
 class Nudge(TorchDispatchMode):
@@ -200,9 +209,8 @@ class Nudge(TorchDispatchMode):
         size = _TF32_NUDGE if coarse and tensor.dtype == torch.float32 else _NUDGE[tensor.dtype]
         step = torch.empty_like(tensor).uniform_(-size, size, generator=self._generator)
         step.mul_(scale).nan_to_num_(0, 0, 0)
-        if tensor.dtype == torch.float32 and tensor is scale:  # counts and positions are exact
-            are_whole = (tensor == tensor.round()).all()
-            step.masked_fill_(are_whole & (tensor.abs() < _EXACT_INTEGERS), 0)
+        if tensor.dtype == torch.float32 and tensor is scale:
+            step.masked_fill_(_are_counts(tensor), 0)
         return tensor.add(step, alpha=self._sign)
 
 

@@ -18,6 +18,7 @@ from warpwright.synthesis.shapes import SMALLEST_TILE, ProductAxes
 SHALLOW = 128
 """A depth up to this fits one tile, and needs no loop."""
 NARROW = 32
+"""A tile with a side this short multiplies little for the bytes that it reads."""
 TILES = (
     (128, 256, 8, 4),
     (128, 128, 4, 4),
@@ -108,7 +109,7 @@ class Accumulator:
         A narrow tile waits for its weights, so there the line is one of quantised weights.
         """
         extent, size = self.tiled.extent.at(sizes), itemsize(self.dtype)
-        quantised = filter(self.operands.is_quantised, find(Load, self.dots))
+        quantised = filter(self.operands.is_many_bytes, find(Load, self.dots))
         if narrower_side <= NARROW and any(self.tiled in load.variables for load in quantised):
             size = 1
         usable = [n for n in self.blocks if n * size <= 128] or self.blocks[:1]

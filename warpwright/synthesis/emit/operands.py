@@ -71,6 +71,7 @@ def define_batch(body: Body, axes: Sequence[Var], numbers: Sequence[str]) -> Non
 
 class Operands:
     def __init__(self, launch: Launch, setting: Setting, described: bool = True) -> None:
+        """Unless `described`, only large quantised operands get a descriptor."""
         self._launch, self._setting = launch, setting
         self._has_descriptors = "tma" in setting.device.features
         self._described = described
@@ -111,7 +112,7 @@ class Operands:
                 span.define(body, side, own)
             turned[span.axis] = own
         as_turned = Rewriter({axis: own.poly for axis, own in turned.items()})
-        for load in filter(self.is_quantised, find(Load, [value])):
+        for load in filter(self.is_many_bytes, find(Load, [value])):
             if as_turned(load) not in body.known and self._is_box(load, spans):
                 widening = ".to(tl.float32)" * is_float(load.dtype)
                 body.known[as_turned(load)] = self._through_descriptor(body, load, spans) + widening
@@ -119,7 +120,7 @@ class Operands:
         value = value.args[0] if rounding_of(value) == dtype else value
         has_ptx = self._setting.device.backend == "cuda"
         unpacker = Unpacker(body, turned[summed.axis], dtype, has_ptx)
-        if isinstance(value, Load) and not self.is_quantised(value):
+        if isinstance(value, Load) and not self.is_many_bytes(value):
             source, held = body.stored(value), value.buffer.dtype
         elif dtype in HALF and (source := unpacker.operand(value)):
             held = dtype
@@ -135,8 +136,8 @@ class Operands:
             f"{value.buffer.name}_tile" if isinstance(value, Load) else "operand", source
         )
 
-    def is_quantised(self, load: Load) -> bool:
-        """And large enough for a descriptor."""
+    def is_many_bytes(self, load: Load) -> bool:
+        """Whether it reads a large tensor of one-byte numbers, as quantised weights are."""
         is_bytes = itemsize(load.buffer.dtype) == 1 and load.buffer.dtype != "bool"
         return is_bytes and load.buffer.numel.at(self._setting.sizes) >= MANY_BYTES
 

@@ -54,7 +54,8 @@ class Unpacker:
             return ""
         integer, more = _less_constant(integer)
         level, *offset = ops.operands(integer, "sub") or (integer,)
-        if offset and (zero or more or not _fits(offset[0], range(-exact, exact + 1))):
+        are_exact = all(_fits(part, range(-exact, exact + 1)) for part in (level, *offset))
+        if offset and (zero or more or not are_exact):
             return ""
         if not (source := self._level(level, zero + more)) or not offset:
             return source
@@ -72,7 +73,7 @@ class Unpacker:
         is_byte = self.has_ptx and isinstance(byte, Load) and byte.dtype in _BYTES
         if is_byte and shift < 8 and (mask == -1 or 0 <= mask << shift <= 0xFF):
             sign = 0x80 >> shift if mask == -1 else 0
-            field = f"{shift}, {mask & 0xFF >> shift}, {sign}, {zero}"
+            field = f"{shift}, {mask & (0xFF >> shift)}, {sign}, {zero}"
             source = f"_from_field({self.body.value(byte)}, {field}, {tl_type(carrier)})"
         elif span[0] >= 0:
             source = f"_from_bits({self.body.value(integer)}, {zero}, {tl_type(carrier)})"
@@ -122,7 +123,7 @@ def _fits(integer: Expr, room: range) -> bool:
 
 
 def _field(integer: Expr) -> tuple[Expr, int, int]:
-    """As `source >> shift & mask`, however that is spelled. The mask is negative if unbounded."""
+    """As `source >> shift & mask`, however that is spelled. A mask of -1 keeps every bit."""
     shift, mask = 0, -1
     while isinstance(integer, Op):
         inner, *others = sorted(integer.args, key=lambda x: isinstance(x, Const))
@@ -141,7 +142,7 @@ def _field(integer: Expr) -> tuple[Expr, int, int]:
             case _:
                 break
         integer = inner
-    return integer, shift, mask & 0xFF >> shift if integer.dtype == "uint8" else mask
+    return integer, shift, mask & (0xFF >> shift) if integer.dtype == "uint8" else mask
 
 
 def _keeps_value(value: Expr, dtype: str) -> bool:
