@@ -89,8 +89,8 @@ def optimize(
         stopped = session.why_unfinished(ledger.run, f"Go on by passing run={run_id!r}.")
         raise KeyboardInterrupt(stopped) if isinstance(stopped, session.Interrupted) else stopped
     folder = Path(out) if out is not None else store.database.home / "results" / run_id
-    write_files(ledger, folder)
-    console(stderr=True).print(views.result(ledger), views.files(folder), sep="\n")
+    kept = write_files(ledger, folder)
+    console(stderr=True).print(views.result(ledger), views.files(folder, kept), sep="\n")
     backward = ledger.outcome.final is not None and ledger.outcome.final.verdict.covers_gradients
     return Optimized(
         module=drop_in(module, example, captured, folder / "kernel.py", backward),

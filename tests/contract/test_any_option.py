@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -37,3 +38,8 @@ def test_a_tolerance_that_is_accepted_survives_the_store(text):
     with suppress(InputError):
         tolerance = parse_tolerance(text) or Tolerance()
         assert Tolerance.model_validate_json(tolerance.model_dump_json()) == tolerance
+
+
+def test_a_falling_range_is_shown_the_right_way_round():
+    with pytest.raises(InputError, match=r"Write tokens=64\.\.8192"):
+        parse_shapes(["tokens=8192..64"])

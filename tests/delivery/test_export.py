@@ -75,6 +75,11 @@ def test_an_edited_file_is_replaced_only_when_asked(tmp_path):
     assert "from scaled_sum_kernel import Module" in (tmp_path / "README.md").read_text()
 
 
+def test_a_folder_that_cannot_be_looked_into_is_named(tmp_path):
+    with pytest.raises(InputError, match="cannot be written"):
+        export(finished(), bytes, tmp_path / ("long" * 100))
+
+
 @pytest.mark.parametrize(
     ("run", "expected"),
     [

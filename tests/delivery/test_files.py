@@ -118,3 +118,18 @@ def test_a_run_that_failed_at_intake_has_a_report():
     run = ledger.run.model_copy(update={"status": "failed", "failure": failure})
     bare = type(ledger)(run=run, request=ledger.request)
     assert "The task does not parse. Mend that line." in Page(render_report(bare)).text
+
+
+def test_a_kernel_of_the_users_own_is_kept_beside_the_delivered_one(tmp_path):
+    ledger, kernel = finished(), tmp_path / "kernel.py"
+    kernel.write_text("mine")
+    assert write_files(ledger, tmp_path) == [tmp_path / "kernel.py.orig"]
+
+    kernel.write_text("an earlier run's")
+    assert write_files(ledger, tmp_path) == []
+
+    request = ledger.request.model_copy(update={"start_from": "given\n"})
+    kernel.write_bytes(b"given\r\n")
+    write_files(ledger.model_copy(update={"request": request}), tmp_path)
+    kept = [(tmp_path / f"kernel.py.orig{number}").read_bytes() for number in ("", "2")]
+    assert (kept, kernel.read_text()) == ([b"mine", b"given\r\n"], ledger.outcome.source)

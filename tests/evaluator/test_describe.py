@@ -16,6 +16,7 @@ BROKEN = {
         "ModuleNotFound",
         "line 6",
     ),
+    "imports a neighbour": (task(constants="import helpers"), "default", "helpers", "its folder"),
     "raises in forward": (
         task("return x @ x[:5]"),
         "default",

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from warpwright.contract.errors import InputError, UnavailableError
 from warpwright.contract.record import digest
-from warpwright.delivery.files import write_folder
+from warpwright.delivery.files import write_results
 from warpwright.service.batch_files.reader import read_batch
 from warpwright.service.batches.order import Order
 from warpwright.service.batches.summary import BatchSummary
@@ -70,7 +70,7 @@ class Client:
 
     def download(self, run_id: str, folder: Path) -> None:
         texts = {name: self._call("GET", f"v1/runs/{run_id}/{route}").text for name, route in FILES}
-        write_folder(folder, texts)
+        write_results(folder, texts)
 
     def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
         deadline = time.monotonic() + self._patience

@@ -80,8 +80,8 @@ def finish(store: Store, run_id: str, out: Path | None, json: bool) -> None:
     run = ledger.run
     if run.status == "done":
         folder = out or out_of(store, run_id)
-        write_files(ledger, folder)
-        console(stderr=json).print(views.result(ledger), views.files(folder), sep="\n")
+        kept = write_files(ledger, folder)
+        console(stderr=json).print(views.result(ledger), views.files(folder, kept), sep="\n")
         code = 0
     else:
         stopped = why_unfinished(run, f"Go on with: warpwright resume {run_id}")

@@ -147,8 +147,9 @@ def result(ledger: Ledger) -> RenderableType:
     return Group(*parts, plain(outcome.summary, "bold green" if works else "bold yellow"))
 
 
-def files(folder: Path) -> Text:
-    return plain(f"Wrote kernel.py, result.json and report.html to {folder}")
+def files(folder: Path, kept: list[Path]) -> Text:
+    moved = "".join(f"\nThe {path.stem} that was there is now {path.name}" for path in kept)
+    return plain(f"Wrote kernel.py, result.json and report.html to {folder}{moved}")
 
 
 def _row(ledger: Ledger, final: Evaluation, choice: Choice) -> list[str]:

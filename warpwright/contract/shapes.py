@@ -74,6 +74,9 @@ def _parse_shape(text: str) -> tuple[dict[str, Constant], list[SizeRange]]:
                 raise ValueError("each name must appear once")
             if isinstance(value, ast.BinOp) and isinstance(value.op, ast.MatMult):
                 low, high = ast.literal_eval(value.left), ast.literal_eval(value.right)
+                if type(low) is type(high) is int and low > high >= 0:
+                    cause = f"In the shape {text!r} the range of {name} falls."
+                    raise InputError(cause, f"Write {name}={high}..{low}.")
                 spans.append(SizeRange(name=name, low=low, high=high))
             else:
                 fixed |= Cell(overrides={name: ast.literal_eval(value)}).overrides

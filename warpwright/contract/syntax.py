@@ -17,6 +17,10 @@ def parse_expression(source: str) -> ast.expr:
     return tree.body
 
 
+def is_main_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
+
+
 def _parse(source: str, mode: str) -> Any:
     """Python 3.11 raises SystemError if another thread parses while this one collects garbage."""
     for _ in range(_ATTEMPTS - 1):

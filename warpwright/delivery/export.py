@@ -7,7 +7,7 @@ from typing import Literal
 from warpwright.contract.errors import InputError
 from warpwright.contract.ledger import Ledger
 from warpwright.contract.record import Record
-from warpwright.delivery.files import as_bytes, write_folder
+from warpwright.delivery.files import as_bytes, write_folder, writing_to
 from warpwright.delivery.formats.solutions import solution_files
 from warpwright.delivery.package import default_name, package_files
 from warpwright.delivery.wording import title
@@ -68,7 +68,8 @@ def export(
 
 
 def _changed(folder: Path, files: Mapping[str, str | bytes]) -> str | None:
-    for name, content in files.items():
-        if (folder / name).is_file() and (folder / name).read_bytes() != as_bytes(content):
-            return name
+    with writing_to(folder):
+        for name, content in files.items():
+            if (folder / name).is_file() and (folder / name).read_bytes() != as_bytes(content):
+                return name
     return None

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from warpwright.contract.shapes import Constant
+from warpwright.contract.syntax import is_main_guard
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
 
@@ -13,7 +14,7 @@ def assigned_names(node: ast.AST) -> Iterator[str]:
     """The module-level names that a statement binds, by plain or unpacking assignment."""
     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         yield node.id
-    elif not isinstance(node, _SCOPES) and not _is_main_guard(node):
+    elif not isinstance(node, _SCOPES) and not is_main_guard(node):
         for child in ast.iter_child_nodes(node):
             yield from assigned_names(child)
 
@@ -58,7 +59,3 @@ def derived_names(tree: ast.Module, constants: Mapping[str, Constant]) -> set[st
 
 def _spell(value: Constant) -> str:
     return f"float('{value}')" if isinstance(value, float) else repr(value)
-
-
-def _is_main_guard(node: ast.AST) -> bool:
-    return isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)

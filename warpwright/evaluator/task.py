@@ -138,6 +138,8 @@ class Task:
             mend = (
                 "Choose a shape that the task accepts." if at else "Mend the task so that it runs."
             )
+            if isinstance(error, ModuleNotFoundError):
+                mend = "Install it, or copy what is needed into the task: its folder is not read."
             raise TaskError(cause, mend) from error
 
 

@@ -5,6 +5,8 @@
                                        |   |             +-- keep, or reject --+
                                        |   +------- direction used up ---------+
                                        +-- diagnoser <-- third reject in a row +
+
+`EDGES` adds the early stops, and the drafters that write side by side under a fan-out.
 """  # fmt: skip
 
 import time

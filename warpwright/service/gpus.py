@@ -26,6 +26,6 @@ def choose_gpus(text: str | None) -> list[int | None]:
             shown = f"the GPUs {', '.join(names)}" if names else "no GPU"
             raise InputError(
                 f"--gpus names {name!r}, but this machine shows {shown}.",
-                "Write all, or numbers as in 0,1.",
+                "Write all, none, or numbers as in 0,1.",
             )
     return [names[name] for name in chosen]

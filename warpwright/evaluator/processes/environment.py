@@ -6,12 +6,7 @@ from pathlib import Path
 SEARCH_PATHS = (
     *("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CPLUS_INCLUDE_PATH"),
     *("CUDA_HOME", "CUDA_PATH", "CUTLASS_PATH", "ROCM_PATH", "HIP_PATH", "HIP_DEVICE_LIB_PATH"),
-    *(
-        "TRITON_PTXAS_PATH",
-        "TRITON_LIBCUDA_PATH",
-        "WARPWRIGHT_LLVM_PATH",
-        "WARPWRIGHT_CUDA_INCLUDE",
-    ),
+    *("TRITON_PTXAS_PATH", "TRITON_LIBCUDA_PATH", "WARPWRIGHT_LLVM_PATH"),
 )
 """Variables that say where tools, libraries and headers are. What they name may be read."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from warpwright.contract.syntax import is_main_guard
 from warpwright.tools.pinning import parse
 from warpwright.tools.source.scopes import Definition, bound_names, global_uses
 
@@ -39,7 +40,7 @@ def statements(source: str) -> list[Statement]:
         done = end
         if isinstance(node, ast.Import | ast.ImportFrom):
             found += [_import(node, alias) for alias in node.names]
-        elif not _is_prose(node) and not _is_main_block(node):
+        elif not _is_prose(node) and not is_main_guard(node):
             found.append(Statement(node, text))
     return found
 
@@ -53,10 +54,6 @@ def _import(node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Statement:
 
 def _is_prose(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-def _is_main_block(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
 
 
 def needed_for(names: Iterable[str], parts: Sequence[Statement]) -> list[Statement]:
