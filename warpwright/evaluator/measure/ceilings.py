@@ -18,7 +18,7 @@ _MATMULS = {
     "float32": (torch.float32, 4096),
     "float64": (torch.float64, 2048),
 }
-_REPEATS = 7
+_ROUNDS, _REPEATS = 4, 7
 
 
 def report_ceilings(_: CeilingsJob, context: Context) -> Ceilings:
@@ -31,11 +31,15 @@ def report_ceilings(_: CeilingsJob, context: Context) -> Ceilings:
 
 
 def measure_ceilings() -> Ceilings:
-    source = torch.rand(_COPY_BYTES // 4, device="cuda")
-    copy = torch.empty_like(source)
+    """The best of several rounds. A card can slow down for tens of milliseconds, and a ceiling
+    that is too low would end searches at a floor that is none."""
+    copies, products = [], []
+    for _ in range(_ROUNDS):
+        copies.append(_copy_rate())
+        products.append({name: _matmul_rate(name) for name in _MATMULS})
     return Ceilings(
-        bytes_per_second=2 * _COPY_BYTES / _seconds(lambda: copy.copy_(source)),
-        matmul_flops_per_second={name: _matmul_rate(name) for name in _MATMULS},
+        bytes_per_second=max(copies),
+        matmul_flops_per_second={name: max(each[name] for each in products) for name in _MATMULS},
         measured=True,
     )
 
@@ -46,6 +50,12 @@ def _load_libraries() -> None:
         square = torch.randn(256, 256, dtype=dtype, device="cuda")
         square @ square.T
     torch.cuda.synchronize()
+
+
+def _copy_rate() -> float:
+    source = torch.rand(_COPY_BYTES // 4, device="cuda")
+    copy = torch.empty_like(source)
+    return 2 * _COPY_BYTES / _seconds(lambda: copy.copy_(source))
 
 
 def _matmul_rate(name: str) -> float:
