@@ -1,6 +1,7 @@
 """Random integer arithmetic on quantised weights, which an identity matrix gives back exactly."""
 
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from tests.synthesis import harness
 from tests.synthesis.harness import Case
 from warpwright.evaluator.task import Task
+from warpwright.synthesis.emit.unpacking import Unpacker
 
 STEPS = (
     *("({} >> 4)", "({} >> 1)", "({} & 15)", "({} & 120)", "({} // 16)", "({} % 4)", "({} ^ 8)"),
@@ -54,3 +56,14 @@ def test_weights_are_unpacked_exactly(interpreter, seed):
     case = random_case(seed)
     contract = case.contract(target="gfx942" if seed % 4 == 3 else "sm_90")
     assert interpreter.submit(differences, contract).result() == [0] * WEIGHTS, case
+
+
+def test_a_value_that_an_operand_uses_in_many_ways_is_searched_once():
+    """There are 3^8 paths from this operand to its weights."""
+    body = "y = w.half()\n" + "y = y * y.tanh() + y\n" * 8 + "return x @ y"
+    weights = "randint(-9, 9, (64, 32), dtype=torch.int8)"
+    case = Case(body, {"x": "randn(5, 64, dtype=float16)", "w": weights})
+    with mock.patch.object(Unpacker, "operand", autospec=True, side_effect=Unpacker.operand) as spy:
+        source = harness.drafts(case.contract())["fused-product"].source
+    assert source.count("= _from_field(") == 1
+    assert spy.call_count < 100

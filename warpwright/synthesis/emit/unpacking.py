@@ -4,7 +4,7 @@ The instruction that converts an integer is slow enough to limit a product that 
 A small integer is put into the mantissa of a power of two instead.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from warpwright.analysis.dtypes import is_float, itemsize
 from warpwright.analysis.sizes import Var
@@ -27,6 +27,7 @@ class Unpacker:
     depth: Var
     dtype: str
     has_ptx: bool
+    _entered: set[Expr] = field(default_factory=set)
 
     def operand(self, value: Expr) -> str:
         """The source of an operand that is just such an integer; none for any other.
@@ -39,8 +40,10 @@ class Unpacker:
         return ""
 
     def _convert_inside(self, value: Expr) -> None:
+        self._entered.add(value)
         for part in value.args if isinstance(value, Op) else ():
-            if part not in self.body.known and (source := self.operand(part)):
+            is_new = part not in self.body.known and part not in self._entered
+            if is_new and (source := self.operand(part)):
                 self.body.known[part] = self.body.let("level", f"{grouped(source)}.to(tl.float32)")
 
     def _converted(self, value: Expr) -> str:
@@ -73,8 +76,8 @@ class Unpacker:
         is_byte = self.has_ptx and isinstance(byte, Load) and byte.dtype in _BYTES
         if is_byte and shift < 8 and (mask == -1 or 0 <= mask << shift <= 0xFF):
             sign = 0x80 >> shift if mask == -1 else 0
-            field = f"{shift}, {mask & (0xFF >> shift)}, {sign}, {zero}"
-            source = f"_from_field({self.body.value(byte)}, {field}, {tl_type(carrier)})"
+            where = f"{shift}, {mask & (0xFF >> shift)}, {sign}, {zero}"
+            source = f"_from_field({self.body.value(byte)}, {where}, {tl_type(carrier)})"
         elif span[0] >= 0:
             source = f"_from_bits({self.body.value(integer)}, {zero}, {tl_type(carrier)})"
         else:
