@@ -13,6 +13,8 @@ import triton.language as tl
 from numpy.typing import NDArray
 from triton.runtime import interpreter
 
+from warpwright.evaluator.backends.triton_numerics import broadcast_result
+
 Words = NDArray[np.uint32]
 
 _NUMBER = re.compile(r"(0x[0-9a-f]+|0|[1-9][0-9]*)u?", re.IGNORECASE)
@@ -56,9 +58,9 @@ _INSTRUCTIONS: dict[str, Callable[..., Any]] = {
 def execute(text: str, arguments: Sequence[Any], dtype: Any, pack: int) -> Any:
     """Its one result, or `None` if it is no such code."""
     program = _parse(text)
-    tensors = [interpreter.interpreter_semantic.to_tensor(argument) for argument in arguments]
-    if not program or not tensors or not isinstance(dtype, tl.dtype):
+    if not program or not arguments or not isinstance(dtype, tl.dtype):
         return None
+    tensors = [interpreter.interpreter_semantic.to_tensor(argument) for argument in arguments]
     arrays = np.broadcast_arrays(*(tensor.handle.data for tensor in tensors))
     kind = np.dtype(interpreter._get_np_dtype(dtype))
     if max(kind.itemsize, *(array.itemsize for array in arrays)) > _REGISTER_BYTES:
@@ -73,9 +75,7 @@ def execute(text: str, arguments: Sequence[Any], dtype: Any, pack: int) -> Any:
     except (KeyError, TypeError):  # an operand of another form
         return None
     values = words.view(kind)[:, :pack].reshape(-1)[: arrays[0].size].reshape(arrays[0].shape)
-    is_block = any(tensor.type.is_block() for tensor in tensors)
-    shaped = tl.block_type(dtype, list(values.shape)) if is_block else dtype
-    return tl.tensor(interpreter.TensorHandle(values, dtype), shaped)
+    return broadcast_result(interpreter.TensorHandle(values, dtype), tensors)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from warpwright.evaluator.backends import triton_bitwise
-from warpwright.evaluator.backends.triton_numerics import decode, encode
+from warpwright.evaluator.backends.triton_numerics import broadcast_result, decode, encode
 from warpwright.evaluator.refusal import Refusal
 
 Function = Callable[..., torch.Tensor]
@@ -103,9 +103,7 @@ def _apply(function: Function, operands: Sequence[Any]) -> Any:
     result = function(*(value.double() if value.is_floating_point() else value for value in values))
     whole = {torch.bool: tl.int1, torch.int32: tl.int32, torch.int64: tl.int64}
     dtype = whole.get(result.dtype, tensors[0].dtype)
-    is_block = any(tensor.type.is_block() for tensor in tensors)
-    kind = tl.block_type(dtype, list(result.shape)) if is_block else dtype
-    return tl.tensor(encode(result.numpy(), dtype), kind)
+    return broadcast_result(encode(result.numpy(), dtype), tensors)
 
 
 def _cannot_interpret(what: str) -> Refusal:

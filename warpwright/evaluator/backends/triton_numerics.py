@@ -53,6 +53,13 @@ def encode(values: Array, dtype: Any) -> Any:
     return TensorHandle(values.astype(interpreter._get_np_dtype(dtype), copy=False), dtype)
 
 
+def broadcast_result(handle: Any, operands: Sequence[Any]) -> Any:
+    """An element-wise result as a tensor: a block if any of its operands is one."""
+    is_block = any(operand.type.is_block() for operand in operands)
+    shape = list(handle.data.shape)
+    return tl.tensor(handle, tl.block_type(handle.dtype, shape) if is_block else handle.dtype)
+
+
 def mend(tf32_by_default: bool) -> None:
     builder = interpreter.interpreter_builder
     builder.__class__ = _MendedBuilder
