@@ -47,12 +47,11 @@ def main() -> None:
         for name, path in sorted(problems.items())
         if int(name[-3:]) % args.every == 0
     ]
-    ledgers = run_batch(rows, args.out, args.jobs)
-    print(f"{len(ledgers)} of {len(rows)} runs have ended")
-    report(ledgers)
+    report(run_batch(rows, args.out, args.jobs), len(rows))
 
 
-def report(ledgers: dict[str, Ledger]) -> None:
+def report(ledgers: dict[str, Ledger], problems: int) -> None:
+    """A run that failed has no ledger here, and still counts among the problems."""
     found = {name: figures(run, "default") for name, run in ledgers.items()}
     print_table(
         ["problem", "eager", "compile", "ours", "best peer / ours", "correct", "s"],
@@ -65,7 +64,7 @@ def report(ledgers: dict[str, Ledger]) -> None:
         ],
     )
     correct = [run for run in ledgers.values() if is_correct(run)]
-    print(f"correct: {len(correct)} of {len(ledgers)}")
+    print(f"correct: {len(correct)} of {problems}")
     own = sum(any(c.correct and not c.exempt for c in run.candidates) for run in correct)
     print(f"with a correct generated kernel: {own}")
     for peer, ratios in {
