@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,14 +7,7 @@ from hypothesis import strategies as st
 
 from warpwright.analysis.devices import find_device
 from warpwright.evaluator.profiling.limiter import name_limiter
-from warpwright.evaluator.profiling.rocprof import (
-    PASSES,
-    command,
-    rank,
-    read_output,
-    read_rows,
-    slowest,
-)
+from warpwright.evaluator.profiling.rocprof import PASSES, rank, read_rows, slowest
 
 SAMPLES = Path(__file__).resolve().parents[4] / "shared" / "amd" / "rocprofv3"
 MI300X = find_device("gfx942")
@@ -90,25 +81,6 @@ def test_counters_become_the_shared_metrics():
 def test_the_counters_that_are_collected_name_a_limiter(values, limiter):
     assert set(values) <= set(" ".join(PASSES).split())
     assert name_limiter(digest(TRACE, counters(**values))[1])[0] == limiter
-
-
-def test_the_files_of_all_passes_come_back_and_only_own_kernels_count(tmp_path):
-    tool = tmp_path / "rocprofv3"
-    tables = {"kernel_trace": TRACE, "counter_collection": counters()}
-    tool.write_text(f"""#!{sys.executable}
-import pathlib, sys
-assert sys.argv[-2:] == ["--", "program"]
-for number, (name, text) in enumerate({tables}.items()):
-    folder = pathlib.Path(sys.argv[sys.argv.index("-d") + 1], f"pmc_{{number}}", "host")
-    folder.mkdir(parents=True)
-    (folder / f"42_{{name}}.csv").write_text(text.replace("fill", "fill.kd"))
-print("noise", end="")
-""")
-    tool.chmod(0o755)
-    output = subprocess.check_output([*command(str(tool)), "program"], text=True)
-    kernel, metrics = read_output(output, {"fill"}, MI300X)
-    assert (kernel, metrics["time_share_pct"], metrics["tensor_pct"]) == ("fill", 100, 99)
-    assert read_output("It did not end within 120 s.", {"fill"}, MI300X) is None
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

@@ -19,7 +19,7 @@ from warpwright.evaluator.judge.rehearsal import Rehearsal, plan
 from warpwright.evaluator.judge.session import Session
 from warpwright.evaluator.judge.timing import Side, Timer
 from warpwright.evaluator.measure.card import Card
-from warpwright.evaluator.profiling import ncu, rocprof
+from warpwright.evaluator.profiling import ncu
 from warpwright.evaluator.profiling.limiter import name_limiter
 from warpwright.evaluator.protocol import ProfileJob
 from warpwright.evaluator.refusal import Refusal
@@ -42,8 +42,8 @@ def profile(job: ProfileJob, context: Context) -> Profile:
     try:
         launches = _compile(session, program, cell)
         try:
-            source, (kernel, metrics) = _count(job, session, cell, launches)
-            note = ""
+            source, note = "ncu", ""
+            kernel, metrics = _count(job, session, cell)
         except _NoCountersError as reason:
             source, note = "compiler", f"No hardware counters: {reason}."
             kernel, metrics = _from_the_compiler(launches, session)
@@ -75,28 +75,19 @@ def _compile(session: Session, program: Program, cell: Cell) -> Sequence[Launch]
     return ()
 
 
-def _count(
-    job: ProfileJob, session: Session, cell: Cell, launches: Sequence[Launch]
-) -> tuple[str, tuple[str, dict[str, float]]]:
-    """The instrument's name, and the slowest kernel by its counters."""
+def _count(job: ProfileJob, session: Session, cell: Cell) -> tuple[str, dict[str, float]]:
+    """The slowest kernel, by Nsight Compute's counters."""
     if not session.on_gpu:
         raise _NoCountersError("there is no GPU")
     if not job.counters:
         raise _NoCountersError("they were not asked for")
-    on_nvidia = job.contract.target.startswith("sm_")
-    name = "ncu" if on_nvidia else "rocprofv3"
-    if (tool := find_tool(name) if on_nvidia else rocprof.find_rocprof()) is None:
-        raise _NoCountersError(f"{name} is not installed")
-    prefix = ncu.command(tool) if on_nvidia else rocprof.command(tool)
+    if (tool := find_tool("ncu")) is None:
+        raise _NoCountersError("ncu is not installed")
+    prefix = ncu.command(tool)
     run = run_under(session.host, prefix, job.contract, cell, job.source, job.language, _SECONDS)
-    if on_nvidia:
-        found = ncu.slowest(ncu.parse(run.output))
-    else:
-        own = {launch.name for launch in launches}
-        found = rocprof.read_output(run.output, own, find_device(job.contract.target))
-    if found is None:
-        raise _NoCountersError(f"{name} read none ({ncu.complaint(run.output)})")
-    return name, found
+    if (found := ncu.slowest(ncu.parse(run.output))) is None:
+        raise _NoCountersError(f"ncu read none ({ncu.complaint(run.output)})")
+    return found
 
 
 def _from_the_compiler(

@@ -1,17 +1,11 @@
-"""rocprofv3: the command that collects a trace and a few counters, and the digest of its CSVs."""
+"""rocprofv3: the counters to collect, and the digest of its CSVs."""
 
 import csv
 import math
-import os
-import shutil
 import statistics
-import subprocess
-import sys
-import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from warpwright.analysis.devices import Device
 from warpwright.contract.record import Record
@@ -41,52 +35,6 @@ class KernelTime(Record):
     launches: int
     total_us: float
     share_pct: float
-
-
-class _Tables(Record):
-    traces: list[str]
-    counters: list[str]
-
-
-def find_rocprof() -> str | None:
-    rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "bin")
-    return shutil.which("rocprofv3") or shutil.which("rocprofv3", path=rocm)
-
-
-def command(rocprof: str) -> list[str]:
-    """A prefix for a program. It ends the output with a line that `read_output` reads."""
-    return [sys.executable, "-Pm", __name__, rocprof]
-
-
-def _collect(rocprof: str, *program: str) -> int:
-    """rocprofv3 only writes files, and a confined process can hand back nothing but its output."""
-    with tempfile.TemporaryDirectory() as scratch:
-        passes = Path(scratch, "passes.txt")
-        passes.write_text("".join(f"pmc: {counters}\n" for counters in PASSES))
-        options = ["--kernel-trace", "--output-format", "csv", "-i", str(passes), "-d", scratch]
-        status = subprocess.run([rocprof, *options, "--", *program], check=False).returncode
-        traces, counters = (
-            [path.read_text(errors="replace") for path in sorted(Path(scratch).rglob(pattern))]
-            for pattern in ("*kernel_trace.csv", "*counter_collection.csv")
-        )
-    print("\n" + _Tables(traces=traces, counters=counters).model_dump_json())
-    return status
-
-
-def read_output(
-    output: str, kernels: Collection[str], device: Device
-) -> tuple[str, dict[str, float]] | None:
-    """`slowest` among `kernels` and library GEMMs. The trace also holds what made the inputs."""
-    try:
-        tables = _Tables.model_validate_json(output.rstrip().rpartition("\n")[2])
-    except ValueError:
-        return None
-
-    def own_rows(texts: list[str]) -> list[Row]:
-        named = ((row["kernel_name"], row) for text in texts for row in read_rows(text))
-        return [row for name, row in named if name in kernels or name.startswith("Cijk_")]
-
-    return slowest(own_rows(tables.traces), own_rows(tables.counters), device)
 
 
 def read_rows(text: str) -> list[Row]:
@@ -187,7 +135,3 @@ def _cells(text: str) -> Iterator[list[str]]:
     for line in filter(None, text.splitlines()):
         with suppress(csv.Error):
             yield next(csv.reader([line], strict=True))
-
-
-if __name__ == "__main__":
-    sys.exit(_collect(*sys.argv[1:]))
