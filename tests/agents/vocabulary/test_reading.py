@@ -140,6 +140,8 @@ def test_what_was_left_open_is_listed_and_what_was_said_is_not():
         ("quantise in groups of 128, hidden 128 to 4096", "hidden = 724"),
         ("linear 8 to 16, relu, linear 32 to 8", "must fit its input"),
         ("matmul of 4x5 by 6x7", "cannot be multiplied"),
+        ("a @ b, 4x5 by 6x7", "cannot be multiplied"),
+        ("linear, 4x5 by 5x7", "is two shapes"),
         ("quantise then relu", "cannot put ReLU after quantise"),
         ("softmax over dim 3", "cannot run along that axis"),
         ("bessel(x) * y", "'bessel' is not understood"),

@@ -10,7 +10,7 @@ from warpwright.agents.vocabulary.operations import OPERATIONS
 from warpwright.agents.vocabulary.operations.products import COLUMNS, matmul_axes
 from warpwright.agents.vocabulary.operations.scans import sequence_axes, write_recurrence
 from warpwright.agents.vocabulary.program import POSITIVE, UNIFORM, Program, Value, tidy
-from warpwright.agents.vocabulary.words import real, rule
+from warpwright.agents.vocabulary.words import COUNT, real, rule
 from warpwright.contract.errors import RequestError
 
 _VECTORS = ("w", "weight", "bias", "gamma", "beta", "scale", "shift")
@@ -95,6 +95,7 @@ class Expression:
         self.has_product = any(map(_is_product, nodes))
         products = [node for node in nodes if isinstance(node, ast.BinOp) and _is_product(node)]
         self._matrices = {name for product in products for name in variables(product.right)}
+        self.first_product = products[-1] if products else None
 
     def is_vector(self, name: str) -> bool:
         is_bias = name == "b" and (self.has_product or "w" in variables(self.tree))
@@ -116,8 +117,8 @@ class Expression:
         inner = next((c for c in reversed(self.calls.values()) if c.operation.layout), None)
         if self.state:
             axes = sequence_axes(program)
-        elif self.has_product:
-            axes = matmul_axes(program, use)
+        elif product := self.first_product:
+            axes = matmul_axes(program, use, transposed=isinstance(product.right, ast.Attribute))
         elif inner and inner.operation.layout:
             return inner.operation.layout(program, inner)
         else:
@@ -221,9 +222,13 @@ class _Writer:
         if not isinstance(right, ast.Name) or right.id in self.known or not left.axes:
             raise _unknown(node)
         inner, columns = left.axes[-1], self.program.size(COLUMNS)
-        matrix = self.program.input(right.id, (columns, inner) if transposed else (inner, columns))
+        operands = self.use.said.get("operands", "") if node is self.formula.first_product else ""
+        batch = left.axes[:-2] if len(re.findall(COUNT, operands)) > 4 else ()
+        stored = (columns, inner) if transposed else (inner, columns)
+        matrix = self.program.input(right.id, (*batch, *stored))
         self.known[right.id] = matrix
-        return left.becomes(f"{left} @ {matrix}{'.T' * transposed}", (*left.axes[:-1], columns))
+        turn = (".mT" if batch else ".T") * transposed
+        return left.becomes(f"{left} @ {matrix}{turn}", (*left.axes[:-1], columns))
 
     def _apply(self, node: ast.Call, axes: tuple[str, ...]) -> Value:
         name, arguments = _call(node)

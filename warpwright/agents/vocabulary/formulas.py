@@ -6,6 +6,7 @@ import re
 from warpwright.agents.vocabulary.expressions import Expression, is_variable, variables
 from warpwright.agents.vocabulary.operation import Operation, Use
 from warpwright.agents.vocabulary.operations.attention import ATTENTION, ATTENTION_FORMULA
+from warpwright.agents.vocabulary.operations.products import OPERANDS
 from warpwright.agents.vocabulary.order import FORMULA
 from warpwright.agents.vocabulary.sizes import LETTERS
 from warpwright.agents.vocabulary.words import IS, REAL, Words
@@ -38,7 +39,8 @@ def _use(expression: Expression, start: int, end: int) -> Use:
         FORMULA,
         "",
         expression.build,
-        settings={name: _given_value(name) for name in variables(expression.tree)},
+        settings={name: _given_value(name) for name in variables(expression.tree)}
+        | ({"operands": OPERANDS} if expression.has_product else {}),
         layout=expression.layout,
         dtype="float32" if expression.state else "bfloat16",
     )

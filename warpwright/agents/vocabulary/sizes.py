@@ -122,6 +122,11 @@ def take_sizes(words: Words) -> Sizes:
 
 def _take_shapes(words: Words, sizes: Sizes) -> None:
     matches = words.take(rf"(?:{SHAPE})(?: (?:images?|pixels|feature maps?|elements))?")
+    if pairs := [match[0] for match in matches if re.search(r"[x*].*by.*[x*] ?\d", match[0])]:
+        raise RequestError(
+            f"{pairs[0]!r} is two shapes, which only a matmul of two inputs takes.",
+            "Give the shape of the first input only, and name the other sizes.",
+        )
     shapes = [sizes.counts(match[0]) for match in matches]
     if len({len(shape) for shape in shapes}) > 1:
         raise RequestError(

@@ -11,6 +11,10 @@ from warpwright.agents.vocabulary.words import COUNT, listed
 from warpwright.contract.errors import RequestError
 
 COLUMNS = Axis("n", 4096, ("features_out", "columns"))
+OPERANDS = (
+    rf"(?:{SHAPE})(?:\s(?:by|times|with|and)\s|\s?@\s?)(?:an?\s)?(?:{SHAPE})"
+    rf"|\((?:{SHAPE})\)\s?[x*@]\s?\((?:{SHAPE})\)"
+)
 _ROWS = Axis("m", 4096, ("tokens", "rows", "seq"))
 _INNER = Axis("k", 4096, ("features_in", "hidden", "inner", "dim"))
 _FEATURES_IN = Axis("features_in", 4096, ("hidden", "k", "dim", "size", "width"))
@@ -35,11 +39,13 @@ def _sizes(program: Program, phrase: str) -> list[Size]:
     return [Size((value,), phrase) for value in program.sizes.counts(phrase)]
 
 
-def matmul_axes(program: Program, use: Use) -> tuple[str, ...]:
+def matmul_axes(program: Program, use: Use, transposed: bool = False) -> tuple[str, ...]:
     """The left operand's axes. The right one's columns are left among the sizes, as `n`."""
     named, shape = program.sizes.named, layouts.take_shape(program)
     if "operands" in use.said:
-        shape = _from_operands(program, use.said["operands"])
+        shape = _from_operands(
+            program, use.said["operands"], transposed or "transposed" in use.said
+        )
     elif len(shape) == 2:
         program.assume(f"{shape[0].phrase} is the left matrix.")
         shape = (shape[0], named.pop("n", shape[1]), shape[1])
@@ -57,9 +63,12 @@ def matmul_axes(program: Program, use: Use) -> tuple[str, ...]:
     return (*leading, program.size(_ROWS, m), program.size(_INNER, k))
 
 
-def _from_operands(program: Program, phrase: str) -> tuple[Size, ...]:
+def _from_operands(program: Program, phrase: str, transposed: bool) -> tuple[Size, ...]:
+    """A matrix that is used transposed may be given as it is stored, or as it is used."""
     sizes = _sizes(program, phrase)
     left, right = sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]
+    if transposed and left[-1] == right[-1]:
+        right[-2:] = reversed(right[-2:])
     if len(sizes) not in (4, 6) or left[-1] != right[-2] or left[:-2] != right[:-2]:
         raise RequestError(f"The matrices {phrase!r} cannot be multiplied.", "Give M x K by K x N.")
     return (*left[:-1], right[-1], left[-1])
@@ -169,8 +178,7 @@ OPERATIONS = (
         _matmul,
         {
             **_QUANTISED,
-            "operands": rf"(?:{SHAPE})(?:\s(?:by|times|with|and)\s|\s?@\s?)(?:an?\s)?(?:{SHAPE})"
-            rf"|\((?:{SHAPE})\)\s?[x*@]\s?\((?:{SHAPE})\)",
+            "operands": OPERANDS,
             "transposed": r"(?:b|(?:the )?(?:second|right) (?:matrix|operand)) transposed"
             r"|transposed b",
             "order": r"m x n x k|mnk",
