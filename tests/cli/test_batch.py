@@ -118,6 +118,24 @@ def test_bad_input_is_refused_before_anything_runs(command, store, flags, cause)
     assert store.runs.page() == []
 
 
+def test_a_batch_loses_none_of_the_users_files(command, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    for name in ("summary.csv", "summary.json"):
+        (out / name).write_text(PLAN)
+    code, text = command("batch out/summary.csv --out out")
+    assert (code, "summary over" in text) == (2, True)
+
+    command("batch plan.csv --out out --model none")
+    (out / "first" / "kernel.py").write_text("edited")
+    (out / "second" / "kernel.py").unlink()
+    command("batch plan.csv --out out --model none")
+    kept = {path.name: path.read_text() for path in out.rglob("*.orig*")}
+    assert kept == {"summary.csv.orig": PLAN, "summary.json.orig": PLAN}
+    assert (out / "first" / "kernel.py").read_text() == "edited"
+    assert "ModelNew" in (out / "second" / "kernel.py").read_text()
+
+
 def test_gc_frees_finished_runs_and_keeps_what_an_open_run_needs(command, store):
     command("batch plan.csv --out out --model none")
     needed, unused = store.blobs.put(b"needed"), store.blobs.put(b"unused")

@@ -120,16 +120,21 @@ def test_a_run_that_failed_at_intake_has_a_report():
     assert "The task does not parse. Mend that line." in Page(render_report(bare)).text
 
 
-def test_a_kernel_of_the_users_own_is_kept_beside_the_delivered_one(tmp_path):
+def test_the_users_own_files_are_kept_beside_the_delivered_ones(tmp_path):
+    mine = {"kernel.py": "mine", "report.html": "<p>mine", "result.json": '{"id": 7, "ms": 0.4}'}
+    for name, text in mine.items():
+        (tmp_path / name).write_text(text)
+    kept = write_files(finished(), tmp_path)
+    assert {path.name.removesuffix(".orig"): path.read_text() for path in kept} == mine
+
+
+def test_an_earlier_runs_kernel_is_replaced_unless_it_was_edited(tmp_path):
     ledger, kernel = finished(), tmp_path / "kernel.py"
-    kernel.write_text("mine")
-    assert write_files(ledger, tmp_path) == [tmp_path / "kernel.py.orig"]
-
-    kernel.write_text("an earlier run's")
+    other = ledger.outcome.model_copy(update={"source": "# another\n"})
+    write_files(ledger.model_copy(update={"outcome": other}), tmp_path)
     assert write_files(ledger, tmp_path) == []
-
-    request = ledger.request.model_copy(update={"start_from": "given\n"})
-    kernel.write_bytes(b"given\r\n")
-    write_files(ledger.model_copy(update={"request": request}), tmp_path)
-    kept = [(tmp_path / f"kernel.py.orig{number}").read_bytes() for number in ("", "2")]
-    assert (kept, kernel.read_text()) == ([b"mine", b"given\r\n"], ledger.outcome.source)
+    for edit, name in (("# one", "kernel.py.orig"), ("# two", "kernel.py.orig2")):
+        kernel.write_text(ledger.outcome.source + edit)
+        assert write_files(ledger, tmp_path) == [tmp_path / name]
+        assert (tmp_path / name).read_text().endswith(edit)
+    assert kernel.read_text() == ledger.outcome.source

@@ -19,7 +19,7 @@ from warpwright.service.batches.order import Order
 from warpwright.service.batches.summary import BatchSummary
 from warpwright.service.limits import ServiceSettings
 
-FILES = (("kernel.py", "kernel"), ("result.json", "result"), ("report.html", "report"))
+FILES = (("kernel.py", "kernel"), ("report.html", "report"), ("result.json", "result"))
 POLL_SECONDS = 1
 OUTAGE_SECONDS = 120
 """How long a service that has answered before may be away, as it is while it restarts."""

@@ -47,6 +47,7 @@ def command(
     from warpwright.cli.request import naming_flags
     from warpwright.contract.record import digest
     from warpwright.service.batch_files.files import DiskFiles
+    from warpwright.service.batch_files.rows import RESERVED_NAMES
     from warpwright.service.batches import comparison
     from warpwright.service.batches.creation import Totals
     from warpwright.service.batches.folder import BatchFolder, read_summary
@@ -55,6 +56,8 @@ def command(
 
     if server and (jobs or gpus or flags.base_url):
         raise InputError("With --server, the service decides --jobs, --gpus and --base-url.")
+    if source.resolve() in ((out / name).resolve() for name in RESERVED_NAMES):
+        raise InputError(f"The batch would write its summary over {source}.", "Change --out.")
     with naming_flags():
         totals = Totals(total_tokens=total_tokens, total_cost=total_cost)
     earlier = read_summary(compare) if compare else None

@@ -1,19 +1,26 @@
-"""Write what a run delivers into a folder."""
+"""Write what a run delivers into a folder, and lose nothing that the user keeps there."""
 
 import os
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
+
 from warpwright.contract.errors import InputError
 from warpwright.contract.ledger import Ledger
-from warpwright.contract.text import decode
+from warpwright.contract.record import digest
 from warpwright.delivery.report import render_report
-from warpwright.delivery.result import summarise
-from warpwright.tools.start.returned_cuda import cuda_files
+from warpwright.delivery.result import kernel_files, summarise
 
-_KERNELS = ("kernel.py", "kernel.cu")
+
+class Receipt(BaseModel):
+    """The little of a `result.json` that says whose the files beside it are."""
+
+    id: str
+    contract_hash: str | None
+    files: dict[str, str] = {}
 
 
 def write_files(ledger: Ledger, out: Path) -> list[Path]:
@@ -21,35 +28,46 @@ def write_files(ledger: Ledger, out: Path) -> list[Path]:
 
     Gives the new names of the user's own files that were in the way.
     """
-    files = {"kernel.py": ledger.outcome.source} if ledger.outcome else {}
-    files["result.json"] = summarise(ledger).model_dump_json(indent=2) + "\n"
+    files = kernel_files(ledger)
     files["report.html"] = render_report(ledger)
-    request = ledger.request
-    given = (request.start_from, request.reference and request.reference.source)
-    return write_results(out, files | cuda_files(ledger), given)
+    files["result.json"] = summarise(ledger).model_dump_json(indent=2) + "\n"
+    return write_results(out, files)
 
 
-def write_results(out: Path, files: Mapping[str, str], given: Container[object] = ()) -> list[Path]:
-    """An earlier run's kernel is replaced. Any other, or one that was `given`, is kept beside."""
+def write_results(out: Path, files: Mapping[str, str]) -> list[Path]:
+    """An earlier run's files are replaced, unless a kernel has been edited since."""
+    earlier = receipt_in(out)
+
+    def is_ours(name: str, held: bytes) -> bool:
+        if name == "report.html":
+            return " · Warpwright</title>".encode() in held
+        return earlier is not None and (
+            name == "result.json" or earlier.files.get(name) == digest(held)
+        )
+
+    return write_keeping(out, files, is_ours)
+
+
+def receipt_in(folder: Path) -> Receipt | None:
+    with suppress(OSError, ValidationError):
+        return Receipt.model_validate_json((folder / "result.json").read_bytes())
+    return None
+
+
+def write_keeping(
+    out: Path, files: Mapping[str, str], is_ours: Callable[[str, bytes], bool]
+) -> list[Path]:
+    """A file in the way that is not ours becomes `NAME.orig`. Gives those new names."""
     kept = []
     with writing_to(out):
-        is_ours = (out / "result.json").exists()
-        for path in (out / name for name in _KERNELS if name in files):
-            held = path.read_bytes() if path.is_file() else None
-            if held is None or held == as_bytes(files[path.name]):
+        for name, content in files.items():
+            held = (out / name).read_bytes() if (out / name).is_file() else None
+            if held is None or held == as_bytes(content) or is_ours(name, held):
                 continue
-            if is_ours and _text(held) not in given:
-                continue
-            names = (path.with_name(f"{path.name}.orig{n if n > 1 else ''}") for n in count(1))
-            kept.append(path.rename(next(name for name in names if not os.path.lexists(name))))
+            spares = (out / f"{name}.orig{n if n > 1 else ''}" for n in count(1))
+            kept.append((out / name).rename(next(s for s in spares if not os.path.lexists(s))))
     write_folder(out, files)
     return kept
-
-
-def _text(content: bytes) -> str:
-    with suppress(InputError):
-        return decode(content, "It")
-    return ""
 
 
 def as_bytes(content: str | bytes) -> bytes:

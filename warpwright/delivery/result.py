@@ -28,7 +28,8 @@ from warpwright.contract.readings import (
     Timing,
     Verdict,
 )
-from warpwright.contract.record import Record
+from warpwright.contract.record import Record, digest
+from warpwright.tools.start.returned_cuda import cuda_files
 
 
 class ShapeResult(Record):
@@ -98,6 +99,12 @@ class RunResult(Record):
     diagnoses: tuple[Diagnosis, ...] = ()
     spend: Spend = Spend()
     seconds: float = 0.0
+    files: dict[str, str] = {}
+    """The digest of each kernel file as it was delivered."""
+
+
+def kernel_files(ledger: Ledger) -> dict[str, str]:
+    return {"kernel.py": ledger.outcome.source, **cuda_files(ledger)} if ledger.outcome else {}
 
 
 def summarise(ledger: Ledger) -> RunResult:
@@ -133,6 +140,7 @@ def summarise(ledger: Ledger) -> RunResult:
         diagnoses=ledger.diagnoses,
         spend=ledger.spend,
         seconds=ledger.seconds,
+        files={name: digest(text) for name, text in kernel_files(ledger).items()},
     )
 
 

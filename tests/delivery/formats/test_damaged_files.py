@@ -80,7 +80,7 @@ def damaged(draw, value, depth=0):
     return copy
 
 
-@settings(derandomize=True, max_examples=250, deadline=None)
+@settings(max_examples=250)
 @given(damaged(DEFINITION) | damaged(PROBLEM))
 def test_any_damage(files):
     sent = Sent({name: json.dumps(value).encode() for name, value in files.items()})

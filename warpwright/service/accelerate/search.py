@@ -96,7 +96,7 @@ def _optimise(
             for place, (name, task) in enumerate(tasks.items(), start=1)
         )
     )
-    folder = BatchFolder(search.folder)
+    folder = BatchFolder(search.folder, restores=True)
     jobs = search.jobs or len(tasks)
     summary = watcher.follow(run_rows(file, search.request.name, folder, search.gpus, jobs))
     if summary.counts["waiting"]:

@@ -9,15 +9,17 @@ from pydantic import ValidationError
 
 from warpwright.contract.errors import InputError
 from warpwright.contract.text import read_text
-from warpwright.delivery.files import write_folder
+from warpwright.delivery.files import as_bytes, receipt_in, write_folder, write_keeping
 from warpwright.service.batches.summary import BatchSummary, to_csv
 
 MARKER = ".batch"
 
 
 class BatchFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, restores: bool = False) -> None:
+        """With `restores`, a finished row's files are written again, even if they were edited."""
         self.path = path
+        self._restores = restores
         self._saved: set[str] = set()
         self._summary: BatchSummary | None = None
 
@@ -38,11 +40,32 @@ class BatchFolder:
             return
         for row in summary.rows:
             if row.status == "done" and row.run and row.run not in self._saved:
-                write_run(row.run, self.path / Path(row.name).name)
+                folder = self.path / Path(row.name).name
+                if self._restores or not _holds(folder, row.run):
+                    write_run(row.run, folder)
                 self._saved.add(row.run)
-        text = summary.model_dump_json(indent=2) + "\n"
-        write_folder(self.path, {"summary.json": text, "summary.csv": to_csv(summary)})
+        write_keeping(self.path, _files(summary), self._is_ours)
         self._summary = summary
+
+    def _is_ours(self, name: str, held: bytes) -> bool:
+        with suppress(InputError):
+            earlier = read_summary(self.path)
+            return name == "summary.json" or held == as_bytes(to_csv(earlier))
+        return False
+
+
+def _files(summary: BatchSummary) -> dict[str, str]:
+    return {
+        "summary.csv": to_csv(summary),
+        "summary.json": summary.model_dump_json(indent=2) + "\n",
+    }
+
+
+def _holds(folder: Path, run_id: str) -> bool:
+    receipt = receipt_in(folder)
+    if receipt is None or receipt.id != run_id:
+        return False
+    return all((folder / name).is_file() for name in (*receipt.files, "report.html"))
 
 
 def read_summary(path: Path) -> BatchSummary:
