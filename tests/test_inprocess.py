@@ -18,9 +18,16 @@ device = "cuda" if torch.cuda.is_available() else "cpu"
 norm = torch.nn.RMSNorm(96, eps=1e-6, device=device)
 torch.nn.init.normal_(norm.weight)
 example = (torch.randn(33, 96, device=device),)
-result = warpwright.optimize(norm, example, ranges={"x": {0: (1, 64)}}, model="none")
+result = warpwright.optimize(norm, example, ranges={"x": {0: (1, 64)}}, libraries="none")
 assert "@triton.jit" in (result.folder / "kernel.py").read_text(), result.summary
 again = warpwright.optimize(norm, example, ranges={"x": {0: (1, 64)}}, model="none", run=result.run)
+for option in ({"target": "gfx942"}, {"tolerance": 1e-7}, {"libraries": "matmul"}):
+    try:
+        warpwright.optimize(norm, example, ranges={"x": {0: (1, 64)}}, run=result.run, **option)
+    except warpwright.WarpwrightError as error:
+        assert f"another `{next(iter(option))}`" in str(error), error
+    else:
+        raise AssertionError(f"{option} was ignored")
 
 warnings.filterwarnings("error", "Warpwright runs the original")
 with torch.no_grad():
@@ -50,6 +57,7 @@ def test_a_module_gets_a_kernel_that_drops_in(tmp_path):
         (torch.add, torch.randn(4), {"request": torch.randn(4)}, "as one tuple"),
         (torch.relu, torch.randn(4), {"request": "a" * 30_000}, "`request` cannot be"),
         (lambda x: x + 1, torch.randn(4), {"ranges": {"x": (1, 4)}}, "Write it as in"),
+        (torch.relu, torch.randn(4).to_sparse(), {}, "dense tensors"),
         (torch.relu, torch.randn(4), {"out": True}, "folder"),
         (torch.relu, torch.randn(4), {"run": 3}, "earlier result"),
         (torch.relu, torch.randn(4), {"tolerance": "loose"}, "Write a number"),

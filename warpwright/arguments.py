@@ -40,6 +40,11 @@ def example_call(module: nn.Module, inputs: Any) -> Call:
         cause = f"The example inputs do not fit the arguments {signature}: {error}."
         raise InputError(cause, "Pass them as a tuple, or by name as a dict.") from error
     for name, tensor in example.named_tensors().items():
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+            raise InputError(
+                f"The example {name} is sparse, nested or quantised; kernels take dense tensors.",
+                "Pass its values, indices or scales as tensors of their own.",
+            )
         if _is_constant(tensor):
             warnings.warn(
                 f"Every value of the example {name} is the same, and kernels are checked on "

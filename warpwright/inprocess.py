@@ -11,11 +11,13 @@ import torch
 from torch import nn
 
 from warpwright.agents.vocabulary import read_options
+from warpwright.agents.vocabulary.words import listed
 from warpwright.arguments import A_FOLDER, checked, example_call, run_request
 from warpwright.cli import session, views
 from warpwright.cli.output import console
-from warpwright.contract.contract import Constraints, Reference
+from warpwright.contract.contract import Constraints, Contract, Reference
 from warpwright.contract.errors import InputError
+from warpwright.contract.ledger import Ledger
 from warpwright.contract.request import RunRequest
 from warpwright.delivery.files import write_files
 from warpwright.evaluator.capture.calls import Call
@@ -79,8 +81,10 @@ def optimize(
     trains = asked.backward or read_options(request, {}).backward
     captured = capture(module, name, example, ranges or {}, backward=trains)
     store = Store.open()
-    asked = _with_task(store, asked, captured, example)
-    run_id = _earlier(store, run, asked) if run else runs.create(store, asked).id
+    if run:
+        run_id = _earlier(store, run, asked, captured)
+    else:
+        run_id = runs.create(store, _with_task(store, asked, captured, example)).id
     if store.runs.get(run_id).status != "done":
         with LocalGpus(store, [None]) as executor:
             session.follow(store, run_id, executor)
@@ -125,13 +129,33 @@ def _with_task(store: Store, asked: RunRequest, captured: Captured, example: Cal
     )
 
 
-def _earlier(store: Store, run: str, asked: RunRequest) -> str:
+def _earlier(store: Store, run: str, asked: RunRequest, captured: Captured) -> str:
     before = store.ledgers.get(store.runs.find(run).id)
-    sources = [r.reference and r.reference.source for r in (before.request, asked)]
-    if sources[0] != sources[1] or before.request.ranges != asked.ranges:
+    source = before.request.reference and before.request.reference.source
+    if source != captured.source or before.request.ranges != captured.ranges:
         raise InputError(
             f"The run {before.run.id} optimised other code, shapes or ranges.",
             "Leave out `run` to start a new one.",
         )
+    if changed := _changed_terms(before, asked):
+        raise InputError(
+            f"The run {before.run.id} was made with another {listed(changed)}.",
+            "Leave out `run` to start a new one.",
+        )
     runs.reopen(store, before.run.id)
     return before.run.id
+
+
+def _changed_terms(before: Ledger, asked: RunRequest) -> list[str]:
+    """The options given now that the earlier run was neither asked for nor settled on."""
+    earlier = [_terms(before.request)]
+    if setup := before.setup:
+        earlier.append(_terms(setup.contract) | {"language": setup.language})
+    given = {name: value for name, value in _terms(asked).items() if value}
+    return [f"`{name}`" for name in given if all(given[name] != then[name] for then in earlier)]
+
+
+def _terms(of: RunRequest | Contract) -> dict[str, object]:
+    names = ("request", "language", "objective", "tolerance", "target", "backward")
+    libraries = of.constraints and of.constraints.libraries
+    return {name: getattr(of, name, None) for name in names} | {"libraries": libraries}
