@@ -60,3 +60,9 @@ def test_a_convolution_shrinks_by_its_work_but_keeps_some_pixels(layer, side):
 def test_a_loop_keeps_enough_steps_to_be_recovered():
     forward = "for t in range(len(x)): x = x + 1\nreturn x"
     assert shrunk(forward, "torch.randn(steps, 4096)", "steps = 256") == "steps=16"
+
+
+def test_many_channels_shrink_before_their_rows_get_short():
+    init = "self.layer = nn.Conv1d(channels, channels, 3, groups=channels)"
+    inputs, constants = "torch.randn(2, channels, steps)", "channels, steps = 2048, 1024"
+    assert shrunk("return self.layer(x)", inputs, constants, init) == "channels=512,steps=64"

@@ -29,6 +29,9 @@ _FEWEST_PIXELS = 64
 """Of a convolution's result. A norm over fewer would check little but rounding."""
 _GROUPS_TRIED = 6
 _KEPT_DIVISOR = 128
+_SHORT_ROW = 127
+_WIDE_MODEL = 512
+"""A wider model shrinks before a short row does: the interpreter pays by the row, however short."""
 _SMALLEST_INNER = 8
 _SMALLEST_IN_LOOP = 16
 """With fewer steps a loop stays unrolled, and its real kernel would go unchecked."""
@@ -71,10 +74,13 @@ class _Role:
     def is_batch(self) -> bool:
         return not self.builds_model and self.first_axis == 0
 
-    @property
-    def rank(self) -> tuple[bool, bool, int]:
+    def rank(self, number: int) -> tuple[int, int]:
         """Lower ranks are shrunk first. Sizes that build the model are shrunk evenly."""
-        return (True, False, 0) if self.builds_model else (False, self.innermost, self.first_axis)
+        if self.builds_model:
+            return 2 if number > _WIDE_MODEL else 4, 0
+        if not self.innermost:
+            return 0, self.first_axis
+        return 1 if number > _SHORT_ROW else 3, self.first_axis
 
 
 def shrink(reference: Reference, cell: Cell) -> Cell:
@@ -247,7 +253,8 @@ def _next_size(roles: dict[_Size, _Role], shapes: Shapes, constants: Constants) 
         return any(math.prod(shapes.get(name, ())) > limit for name in role.tensors)
 
     wanted = [size for size, role in roles.items() if is_too_large(role)]
-    return min(wanted, key=lambda size: (roles[size].rank, -size.get(constants)), default=None)
+    now = {size: size.get(constants) for size in wanted}
+    return min(wanted, key=lambda size: (roles[size].rank(now[size]), -now[size]), default=None)
 
 
 def _loops_over_sizes(tree: ast.AST) -> bool:
