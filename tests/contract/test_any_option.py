@@ -10,7 +10,7 @@ from warpwright.contract.contract import Contract, Reference, Tolerance, parse_t
 from warpwright.contract.errors import InputError
 from warpwright.contract.shapes import parse_shapes
 
-SEEDED = settings(derandomize=True, max_examples=250, deadline=None)
+THOROUGH = settings(max_examples=250)
 VALUES = [
     *("1", "0", "-3", "64..8", "1..9", "..", "1..2..3", "1.5..4", "1e999", "nan", "9" * 5000),
     *("True", "None", "(2,3)", "()", "[1]", "{1:2}", "'a'", "a", "2**9", "1j", "b'x'", "all", ""),
@@ -22,7 +22,7 @@ def pairs(*names):
     return st.lists(st.tuples(*parts).map("".join), max_size=3).map(",".join)
 
 
-@SEEDED
+@THOROUGH
 @given(st.lists(pairs("rows", "hidden", "class"), min_size=1, max_size=2))
 @example(["rows=1e999"])
 def test_shapes_that_are_accepted_survive_the_store(texts):
@@ -32,12 +32,18 @@ def test_shapes_that_are_accepted_survive_the_store(texts):
         assert Contract.model_validate_json(contract.model_dump_json()) == contract
 
 
-@SEEDED
+@THOROUGH
 @given(pairs("rtol", "atol", "factor", "floor", "tf32") | st.sampled_from(VALUES))
 def test_a_tolerance_that_is_accepted_survives_the_store(text):
     with suppress(InputError):
         tolerance = parse_tolerance(text) or Tolerance()
         assert Tolerance.model_validate_json(tolerance.model_dump_json()) == tolerance
+
+
+@pytest.mark.parametrize(("text", "timed"), [("n=0..64", ["n=64", "n=1"]), ("n=0..0", ["n=0"])])
+def test_a_range_from_zero_is_timed_where_there_is_work(text, timed):
+    cells, (span,) = parse_shapes([text])
+    assert ([cell.label for cell in cells], span.low) == (timed, 0)
 
 
 def test_a_falling_range_is_shown_the_right_way_round():

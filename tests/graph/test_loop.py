@@ -5,6 +5,7 @@ import pytest
 
 from tests.graph.scripted import (
     LARGE,
+    ROWS,
     SMALL,
     ScriptedAuthor,
     ScriptedModel,
@@ -44,6 +45,19 @@ def test_a_kernel_at_the_floor_ends_the_search(store):
     assert ledger.outcome.stop == "floor"
     assert ledger.outcome.speedup == pytest.approx(400 / 104)
     assert set(ledger.phase_seconds) == set(visited(store, ledger))
+
+
+def test_a_stop_behind_the_host_does_not_claim_the_floor_alone(store):
+    class SlowHost(SimulatedGpu):
+        def _evaluate(self, job):
+            evaluation = super()._evaluate(job)
+            waiting = {"host_bound": True, "cost": timing(300).cost}
+            timings = {c: t.model_copy(update=waiting) for c, t in evaluation.timings.items()}
+            return evaluation.model_copy(update={"timings": timings})
+
+    outcome = finished(store, ScriptedAuthor(kernel(140), kernel(90)), gpu=SlowHost()).outcome
+    assert outcome.stop == "floor"
+    assert "waits for the host" in outcome.stop_reason
 
 
 def test_a_keep_compares_with_the_best_candidate_not_the_incumbent(store):
@@ -101,6 +115,12 @@ def test_a_run_with_nothing_to_show_says_so(store, sources, words):
     assert words in outcome.summary
     assert outcome.speedup is None
     assert [(c.candidate, c.incumbent) for c in outcome.choices] == [(None, "compile")]
+
+
+def test_an_empty_shape_is_named_when_no_rule_applies(store, monkeypatch):
+    monkeypatch.setitem(ROWS, LARGE, 0)
+    outcome = finished(store, ScriptedAuthor()).outcome
+    assert f"The shape {LARGE} has an empty input" in outcome.stop_reason
 
 
 def test_a_generator_that_crashes_costs_one_trial(store):

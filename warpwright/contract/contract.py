@@ -9,6 +9,7 @@ from warpwright.contract.record import Record
 from warpwright.contract.shapes import Cell, SizeRange
 
 Objective = Literal["latency", "throughput", "energy", "memory"]
+BY_TIME: tuple[Objective, ...] = ("latency", "throughput")
 Libraries = Literal["matmul", "none"]
 Tf32 = Literal["none", "convolutions", "all"]
 """Which fp32 products may round their operands to TF32."""

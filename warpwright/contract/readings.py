@@ -215,7 +215,7 @@ class Profile(Record):
     candidate_hash: str
     cell: str
     source: str
-    """The instrument: "ncu", "rocprofv3" or "compiler"."""
+    """The instrument: "ncu" or "compiler"."""
     kernel: str
     limiter: str
     evidence: tuple[str, ...] = ()

@@ -41,6 +41,11 @@ class SizeRange(Record):
             raise ValueError(f"the range of {self.name} must rise from 0 or more")
         return self
 
+    @property
+    def lowest_timed(self) -> int:
+        """An empty call has nothing to tune. The judge still checks 0, as an edge of the range."""
+        return min(max(self.low, 1), self.high)
+
 
 def parse_shapes(texts: list[str]) -> tuple[tuple[Cell, ...], tuple[SizeRange, ...]]:
     """Read `--shape` values. `tokens=64..4096` gives a range, and a cell at each of its ends."""
@@ -48,7 +53,7 @@ def parse_shapes(texts: list[str]) -> tuple[tuple[Cell, ...], tuple[SizeRange, .
     ranges: dict[str, SizeRange] = {}
     for text in texts:
         fixed, spans = _parse_shape(text)
-        for end in ({s.name: s.high for s in spans}, {s.name: s.low for s in spans}):
+        for end in ({s.name: s.high for s in spans}, {s.name: s.lowest_timed for s in spans}):
             cell = Cell(overrides=fixed | end)
             cells[cell.label] = cell
         for span in spans:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from warpwright.agents.floors import floor_us
 from warpwright.agents.protocols import Situation
 from warpwright.contract.candidate import Direction
+from warpwright.contract.contract import BY_TIME
 from warpwright.contract.ledger import Candidate, Origin
 from warpwright.contract.readings import Evaluation
 
@@ -99,7 +100,7 @@ def floors_us(situation: Situation) -> dict[str, float]:
 
 
 def _by_time(situation: Situation) -> bool:
-    return situation.setup.contract.objective in ("latency", "throughput")
+    return situation.setup.contract.objective in BY_TIME
 
 
 def _unbeatable(situation: Situation, cell: str, excess: float) -> bool:

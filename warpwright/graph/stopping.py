@@ -57,14 +57,20 @@ def _goal_met(situation: Situation, has_model: bool) -> Halt | None:
             return Halt(stop="compiled", reason="A kernel compiles, and there is no GPU to run it.")
         return Halt(stop="checked", reason="A kernel is checked, and there is no GPU to time it.")
     if standing.at_floor(situation):
-        return Halt(
-            stop="floor",
-            reason=f"Every shape is within {standing.NEAR_FLOOR}x of the estimated floor, "
-            f"or within a launch ({standing.LAUNCH_US:g} us) of it.",
-        )
+        return Halt(stop="floor", reason=_at_the_floor(situation))
     if target and (standing.speedup_so_far(situation) or 0) >= target:
         return Halt(stop="target", reason=f"The target of {target:g}x is reached.")
     return None
+
+
+def _at_the_floor(situation: Situation) -> str:
+    near = (
+        f"Every shape is within {standing.NEAR_FLOOR}x of the estimated floor, "
+        f"or within a launch ({standing.LAUNCH_US:g} us) of it"
+    )
+    if any(best.timings[cell].host_bound for cell, best in situation.ledger.winners.items()):
+        return f"{near}, or waits for the host so long that a further gain would not show."
+    return f"{near}."
 
 
 def _budget_spent(situation: Situation) -> Halt | None:

@@ -12,6 +12,7 @@ from warpwright.agents.floors import least_us
 from warpwright.agents.modelled.replies import Form
 from warpwright.agents.protocols import Situation
 from warpwright.contract.candidate import Direction
+from warpwright.contract.contract import BY_TIME
 from warpwright.contract.errors import UnusableReply
 
 KINDS = (
@@ -116,5 +117,5 @@ def _most_gain(situation: Situation, moved: int, flops: int) -> float:
             situation, bound.reference_bytes, bound.matmul_flops, bound.matmul_dtype
         )
     after_us = least_us(situation, moved, flops)
-    by_time = contract.objective in ("latency", "throughput")
+    by_time = contract.objective in BY_TIME
     return eager_us / after_us if by_time and eager_us and after_us else math.inf

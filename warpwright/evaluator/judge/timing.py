@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from warpwright.contract.contract import Objective
+from warpwright.contract.contract import BY_TIME, Objective
 from warpwright.contract.readings import Timing
 from warpwright.evaluator.judge.bench import Answer
 from warpwright.evaluator.judge.examiner import Examiner
@@ -100,7 +100,7 @@ class Side:
 
     def ranked(self, objective: Objective) -> Costs:
         """What the gate compares. A CUDA graph pays the device's time alone, so that counts too."""
-        if objective in ("energy", "memory") or not self.host_bound:
+        if objective not in BY_TIME or not self.host_bound:
             return self.costs(objective)
         means = [[blend(sample, self.device_us) for sample in window] for window in self.host]
         return Costs(means, _HOST_RESOLUTION, reported=self.costs(objective))
@@ -224,7 +224,7 @@ class Timer:
         return answer
 
     def _is_enough(self, sides: Sequence[Side], rounds: int) -> bool:
-        if len(sides) != 2 or sides[0].trusted or self._objective in ("energy", "memory"):
+        if len(sides) != 2 or sides[0].trusted or self._objective not in BY_TIME:
             return rounds >= _ROUNDS
         ours, theirs = (side.ranked(self._objective) for side in sides)
         if statistics.median(ours.samples) > _CLEAR_LOSS * statistics.median(theirs.samples):

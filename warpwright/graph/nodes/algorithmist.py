@@ -70,4 +70,11 @@ def _exhausted(situation: Situation) -> Halt:
         reason = f"The reference could not be traced: {failure.rstrip('.')}."
     else:
         reason = "The built-in rules have no kernel for this reference."
+        if empty := _empty_cell(situation):
+            reason += f" The shape {empty} has an empty input; a range from 0 would cover it."
     return Halt(stop="exhausted", reason=f"{reason} A model (--model) can go further.")
+
+
+def _empty_cell(situation: Situation) -> str | None:
+    signatures = situation.setup.description.signatures.items()
+    return next((cell for cell, s in signatures if any(0 in i.shape for i in s.inputs)), None)
