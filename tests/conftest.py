@@ -3,12 +3,16 @@ import os
 import secrets
 import shutil
 
+import hypothesis
 import pytest
 import sqlalchemy as sa
 
 from warpwright.contract.settings import Settings
 from warpwright.evaluator.local import LocalExecutor
 from warpwright.store.store import Store
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_collection_finish():

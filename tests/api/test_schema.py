@@ -53,9 +53,7 @@ def cases_of(operation, examples):
     cases, drawn = st.one_of(operation.as_strategy(generation_mode=m) for m in GenerationMode), []
 
     @settings(
-        derandomize=True,
         max_examples=examples,
-        deadline=None,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )

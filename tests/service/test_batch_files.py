@@ -274,7 +274,7 @@ WORDS = st.text(" ,;:|\"'#[]{}-\n\tabé×0", max_size=20).map(lambda text: f"a{t
 ROWS = st.fixed_dictionaries({"request": WORDS, "max_trials": st.integers(1, 10**6)})
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(
     rows=st.lists(ROWS, min_size=1, max_size=5),
     writer=st.sampled_from(WRITERS),
@@ -304,7 +304,7 @@ PIECES = st.sampled_from(
 )
 
 
-@settings(derandomize=True, max_examples=400, deadline=None)
+@settings(max_examples=400)
 @given(st.lists(PIECES, max_size=14).map("".join), st.sampled_from(["csv", "json", "yaml"]))
 def test_any_text_gives_rows_or_a_message(text, suffix):
     try:

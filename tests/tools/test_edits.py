@@ -2,7 +2,7 @@ import contextlib
 import difflib
 
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from warpwright.tools.edits import EditError, apply_reply
@@ -101,8 +101,7 @@ def text(lines):
     return "".join(f"{line}\n" for line in lines)
 
 
-@seed(4)
-@settings(max_examples=300, deadline=None, database=None)
+@settings(max_examples=300)
 @given(FILES, FILES, st.integers(0, 3))
 def test_any_unified_diff_gives_the_file_it_was_made_from(before, after, context):
     diff = list(difflib.unified_diff(before, after, "a", "b", n=context, lineterm=""))
@@ -110,8 +109,7 @@ def test_any_unified_diff_gives_the_file_it_was_made_from(before, after, context
         assert apply("\n".join(diff), text(before)) == text(after)
 
 
-@seed(4)
-@settings(max_examples=200, deadline=None, database=None)
+@settings(max_examples=200)
 @given(st.data())
 def test_blocks_apply_all_together_or_not_at_all(data):
     before = [f"value_{index} = {index}" for index in range(12)]
@@ -132,8 +130,7 @@ MARKS = ["<<<<<<< SEARCH", "=======", ">>>>>>> REPLACE", "```", "```diff", "--- 
 MARKS += ["@@ -1,2 +1 @@", "@@ -99 +0,0 @@", "-a = 1", "+b = 2", " a = 1", "\\ No newline", "\0"]
 
 
-@seed(4)
-@settings(max_examples=400, deadline=None, database=None)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(MARKS) | LINES, max_size=10), FILES)
 def test_any_jumble_of_markers_is_applied_or_refused(reply, before):
     with contextlib.suppress(EditError):

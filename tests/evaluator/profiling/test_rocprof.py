@@ -83,7 +83,7 @@ def test_the_counters_that_are_collected_name_a_limiter(values, limiter):
     assert name_limiter(digest(TRACE, counters(**values))[1])[0] == limiter
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=150)
 @given(
     start=st.integers(0, len(TRACE)),
     cut=st.integers(0, 12),

@@ -121,7 +121,7 @@ def test_what_cannot_be_decoded_is_refused_with_the_cause(name, arch, says):
         decode_name(name, arch)
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=300)
 @given(data=st.data())
 def test_a_damaged_name_is_decoded_or_refused(short_name, data):
     start = data.draw(st.integers(0, len(short_name)))

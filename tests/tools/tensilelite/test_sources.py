@@ -12,10 +12,8 @@ from warpwright.tools.tensilelite.solution import Size
 from warpwright.tools.tensilelite.sources import find_solution
 from warpwright.tools.tensilelite.widening import GROUPS, widen
 
-SEEDED = settings(
+WITH_FIXTURES = settings(
     max_examples=100,
-    derandomize=True,
-    deadline=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 
@@ -101,7 +99,7 @@ def test_a_bad_size_is_refused(text):
         Size.parse(text)
 
 
-@SEEDED
+@WITH_FIXTURES
 @given(data=st.data())
 def test_a_damaged_entry_is_widened_or_refused(entry, data):
     junk = st.none() | st.integers(-2, 40) | st.floats() | st.text("Ba_", max_size=3)
@@ -112,7 +110,7 @@ def test_a_damaged_entry_is_widened_or_refused(entry, data):
         assert all(widen(solution, group) for group in GROUPS)
 
 
-@SEEDED
+@WITH_FIXTURES
 @given(start=st.integers(0, 330), cut=st.integers(0, 30), noise=st.text(",\n-0n ", max_size=4))
 def test_a_damaged_log_is_read_or_refused(short_name, start, cut, noise):
     log = logged(short_name, 3.5)

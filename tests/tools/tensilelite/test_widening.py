@@ -47,7 +47,7 @@ def assert_holds_its_anchor(solution, group):
     assert len(candidates) > len(anchors)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 @given(name=names(), group=st.sampled_from(list(GROUPS)))
 def test_every_widened_space_holds_its_anchor(name, group):
     assert_holds_its_anchor(find_solution(name, size=SIZE), group)

@@ -164,7 +164,7 @@ def test_compiled_hip_passes_and_a_mangled_name_is_explained(check):
     assert 'extern "C"' in found.message
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
+@settings(max_examples=15)
 @given(data=st.data())
 def test_a_damaged_kernel_gets_findings_or_the_assemblers_words(check, seeds, data):
     lines = seeds["row_sum"].splitlines()
