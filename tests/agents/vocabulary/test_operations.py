@@ -244,6 +244,7 @@ CASES = {f"{words}, 6 x 8": function for words, function in ON_A_MATRIX.items()}
     "matmul of 3x5 by 5x4": lambda a, b: a.view(3, 5).mm(b.view(5, 4)),
     "a @ b, 3x5 by 5x4": lambda a, b: a.view(3, 5).mm(b.view(5, 4)),
     "a @ b.T, 2x3x5 by 2x4x5": lambda a, b: a.view(2, 3, 5).bmm(b.view(2, 4, 5).mT),
+    "relu then x @ w.T, 3x5 by 4x5": lambda x, w: F.linear(x.view(3, 5).relu(), w.view(4, 5)),
     "x @ w.T, 3x5 by 4x5": lambda x, w: F.linear(x.view(3, 5), w.view(4, 5)),
     "x @ w.T, 3x5 by 5x4": lambda x, w: F.linear(x.view(3, 5), w.view(4, 5)),
     "matmul with b transposed, 3x5 by 4x5": lambda a, b: F.linear(a.view(3, 5), b.view(4, 5)),

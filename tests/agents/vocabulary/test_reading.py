@@ -142,6 +142,7 @@ def test_what_was_left_open_is_listed_and_what_was_said_is_not():
         ("matmul of 4x5 by 6x7", "cannot be multiplied"),
         ("a @ b, 4x5 by 6x7", "cannot be multiplied"),
         ("linear, 4x5 by 5x7", "is two shapes"),
+        ("linear then matmul of 4x5 by 5x7", "comes before it"),
         ("quantise then relu", "cannot put ReLU after quantise"),
         ("softmax over dim 3", "cannot run along that axis"),
         ("bessel(x) * y", "'bessel' is not understood"),
@@ -164,3 +165,8 @@ def test_it_needs_no_torch():
         "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_and_lists_shapes_beside_a_formula():
+    cells = understand("x @ w.T, 1x64 and 32x64").cells
+    assert [cell.label for cell in cells] == ["m=32", "m=1"]

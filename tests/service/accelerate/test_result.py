@@ -2,7 +2,13 @@ import pytest
 
 from warpwright.contract.readings import Estimate, Precision
 from warpwright.evaluator.whole_model.records import Proof, Times
-from warpwright.service.accelerate.result import ModuleResult, SavedKernel, summarise
+from warpwright.service.accelerate.result import (
+    Acceleration,
+    ModuleResult,
+    SavedKernel,
+    read_acceleration,
+    summarise,
+)
 
 
 def summary(compiled_us, is_torch_compile=False, backward=False):
@@ -43,3 +49,14 @@ def test_a_training_step_is_called_one():
 def test_a_gain_from_torch_compiles_code_is_not_passed_off_as_ours():
     assert "Norm for torch.compile's code" in summary(88, is_torch_compile=True)
     assert "torch.compile's code" not in summary(88)
+
+
+def test_a_result_replaces_an_earlier_one_and_keeps_a_file_of_the_users(tmp_path):
+    absent = dict.fromkeys(("speedup", "speedup_over_compile", "times"))
+    empty = dict.fromkeys(("modules", "precision", "not_checked"), ())
+    fields = {"name": "Net", "backward": False, "checked": False, "ranked_by": "estimate"}
+    (tmp_path / "acceleration.json").write_text('{"mine": 1}')
+    for text in ("first", "second"):
+        Acceleration(**absent, **empty, **fields, time_us=1, summary=text).save(tmp_path)
+    assert read_acceleration(tmp_path).summary == "second"
+    assert [path.read_text() for path in tmp_path.glob("*.orig*")] == ['{"mine": 1}']

@@ -104,9 +104,23 @@ def _refuse_unread(words: Words, chain: Sequence[Use]) -> None:
         raise RequestError(f"The request has more than {_MAX_STEPS} steps.", _MEND)
 
 
+def _leader(chain: Sequence[Use]) -> Use | None:
+    """The step that lays out the input. Only its operands can be given as two shapes."""
+    leader = None
+    for use in (use for use in chain if use.operation.layout):
+        operands = use.said.get("operands")
+        if leader and operands:
+            raise RequestError(
+                f"{operands!r} sizes a product, but {leader.operation.name} comes before it.",
+                "Give the shape of the first input only, and name the other sizes.",
+            )
+        if not leader and (operands or use.is_first or use.operation.name != FORMULA):
+            leader = use
+    return leader
+
+
 def _write(program: Program, chain: Sequence[Use]) -> Value:
-    shaped = [use for use in chain if use.operation.layout]
-    leader = next((u for u in shaped if u.is_first or u.operation.name != FORMULA), None)
+    leader = _leader(chain)
     if leader and leader.operation.layout:
         value = leader.operation.layout(program, leader)
     else:

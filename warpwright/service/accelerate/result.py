@@ -1,6 +1,7 @@
 """`acceleration.json`: what became of each module, and all that is needed to apply it again."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +11,7 @@ from warpwright.contract.errors import InputError
 from warpwright.contract.readings import Estimate, Precision
 from warpwright.contract.record import Record, digest
 from warpwright.contract.text import read_text
-from warpwright.delivery.files import write_folder
+from warpwright.delivery.files import write_keeping
 from warpwright.evaluator.whole_model.records import KERNEL_FILE, Kind, Proof, Swap, Times
 
 FILE_NAME = "acceleration.json"
@@ -56,7 +57,12 @@ class Acceleration(Record):
     not_checked: tuple[str, ...]
 
     def save(self, folder: Path) -> None:
-        write_folder(folder, {FILE_NAME: self.model_dump_json(indent=2) + "\n"})
+        def is_ours(_name: str, held: bytes) -> bool:
+            with suppress(ValidationError):
+                return bool(self.model_validate_json(held))
+            return False
+
+        write_keeping(folder, {FILE_NAME: self.model_dump_json(indent=2) + "\n"}, is_ours)
 
     def swaps(self, folder: Path) -> list[Swap]:
         """The kept ones, with their files as they were when the model was proven."""

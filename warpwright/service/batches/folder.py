@@ -65,7 +65,7 @@ def _holds(folder: Path, run_id: str) -> bool:
     receipt = receipt_in(folder)
     if receipt is None or receipt.id != run_id:
         return False
-    return all((folder / name).is_file() for name in (*receipt.files, "report.html"))
+    return all((folder / name).is_file() for name in ("kernel.py", "report.html"))
 
 
 def read_summary(path: Path) -> BatchSummary:

@@ -12,7 +12,7 @@ from warpwright.contract.errors import RequestError
 
 COLUMNS = Axis("n", 4096, ("features_out", "columns"))
 OPERANDS = (
-    rf"(?:{SHAPE})(?:\s(?:by|times|with|and)\s|\s?@\s?)(?:an?\s)?(?:{SHAPE})"
+    rf"(?:{SHAPE})(?:\s(?:by|times|with)\s|\s?@\s?)(?:an?\s)?(?:{SHAPE})"
     rf"|\((?:{SHAPE})\)\s?[x*@]\s?\((?:{SHAPE})\)"
 )
 _ROWS = Axis("m", 4096, ("tokens", "rows", "seq"))
@@ -178,7 +178,7 @@ OPERATIONS = (
         _matmul,
         {
             **_QUANTISED,
-            "operands": OPERANDS,
+            "operands": rf"{OPERANDS}|(?:{SHAPE})\sand\s(?:an?\s)?(?:{SHAPE})",
             "transposed": r"(?:b|(?:the )?(?:second|right) (?:matrix|operand)) transposed"
             r"|transposed b",
             "order": r"m x n x k|mnk",
