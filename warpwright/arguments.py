@@ -1,6 +1,5 @@
 """What the Python API is given: example inputs, the options of a run, and plain values."""
 
-import inspect
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +13,7 @@ from warpwright.contract.contract import parse_tolerance
 from warpwright.contract.errors import InputError
 from warpwright.contract.request import RunRequest
 from warpwright.evaluator.capture.calls import Call
+from warpwright.evaluator.tensors import forward_signature
 from warpwright.service.submission import Options, Submission, Words, explain
 
 A_FOLDER = "Pass a folder's path."
@@ -30,10 +30,7 @@ def checked(name: str, value: object, kind: Any, mend: str) -> Any:
 def example_call(module: nn.Module, inputs: Any) -> Call:
     kwargs = inputs if isinstance(inputs, Mapping) else {}
     args = () if kwargs else inputs if isinstance(inputs, tuple | list) else (inputs,)
-    try:
-        signature = inspect.signature(module.forward)
-    except ValueError:  # Functions written in C, such as torch.softmax, do not tell theirs.
-        signature = inspect.signature(lambda *args, **kwargs: None)
+    signature = forward_signature(module)
     try:
         example = Call.of(signature, args, kwargs)
     except TypeError as error:

@@ -12,6 +12,7 @@ from warpwright.evaluator.capture import dropin
 from warpwright.evaluator.capture.calls import Call
 from warpwright.evaluator.capture.export import ATTACHMENT, capture
 from warpwright.evaluator.task import Task, shapes_only
+from warpwright.evaluator.tensors import forward_signature
 
 COUNTING_KERNEL = """
 
@@ -43,7 +44,7 @@ def arguments(rows=32):
 
 
 def captured(module, args, ranges=None):
-    example = Call.of(inspect.signature(module.forward), args, {})
+    example = Call.of(forward_signature(module), args, {})
     return example, capture(module, "Block", example, ranges or {})
 
 
@@ -208,7 +209,7 @@ class Gated(nn.Module):
 
 
 def for_training(module, folder, *args):
-    example = Call.of(inspect.signature(module.forward), args, {})
+    example = Call.of(forward_signature(module), args, {})
     found = capture(module, "Module", example, {}, backward=True)
     (folder / "kernel.py").write_text(found.source + COUNTING_KERNEL)
     return found, dropin.drop_in(module, example, found, folder / "kernel.py", backward=True)

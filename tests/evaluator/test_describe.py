@@ -134,3 +134,9 @@ def test_an_input_whose_size_follows_from_values_is_described(executor, second, 
     source = task("return x * counts.sum()", f"torch.randn(n), {second}", parameters="x, counts")
     description = executor.run(DescribeJob(contract=contract_for(source)))
     assert [spec.shape for spec in description.signatures["default"].inputs] == [(300,), (size,)]
+
+
+def test_a_forward_that_is_written_in_c_is_described(executor):
+    source = task() + "\nModel.forward = staticmethod(torch.sigmoid)\n"
+    described = executor.run(DescribeJob(contract=contract_for(source)))
+    assert [spec.name for spec in described.signatures["default"].inputs] == ["args[0]"]

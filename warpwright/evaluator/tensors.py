@@ -64,9 +64,16 @@ def named_leaves(value: Any, root: str) -> dict[str, Any]:
     }
 
 
+def forward_signature(module: nn.Module) -> inspect.Signature:
+    try:
+        return inspect.signature(module.forward)
+    except ValueError:  # Functions written in C, such as torch.softmax, do not tell theirs.
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
 def argument_names(model: nn.Module, count: int) -> list[str]:
     """How `forward` reaches each of `count` positional arguments."""
-    parameters = inspect.signature(model.forward).parameters.values()
+    parameters = forward_signature(model).parameters.values()
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     names = [parameter.name for parameter in parameters if parameter.kind in positional]
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")

@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from warpwright.analysis.opgraph import Input, OpGraph, needed
 from warpwright.evaluator.task import without_cuda
-from warpwright.evaluator.tensors import argument_names, call_with
+from warpwright.evaluator.tensors import argument_names, call_with, forward_signature
 from warpwright.evaluator.tracing.backward import BackwardPass, differentiating
 from warpwright.evaluator.tracing.library import LibraryCalls
 from warpwright.evaluator.tracing.recorder import NodeWriter, Recorder
@@ -230,7 +230,7 @@ def _signature(model: nn.Module, given: int) -> tuple[str, dict[str, Any]]:
 
     parameters = []
     defaults: dict[str, Any] = {}
-    for at, parameter in enumerate(inspect.signature(model.forward).parameters.values()):
+    for at, parameter in enumerate(forward_signature(model).parameters.values()):
         default = parameter.default
         if parameter.kind is parameter.VAR_POSITIONAL:
             defaults[f"len({parameter.name})"] = max(given - at, 0)

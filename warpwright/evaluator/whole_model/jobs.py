@@ -1,6 +1,5 @@
 """The two jobs on a task file's whole model. Call these only in a confined process."""
 
-import inspect
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from warpwright.evaluator.jobs import Context
 from warpwright.evaluator.machine import this_machine
 from warpwright.evaluator.protocol import ProveJob, RankJob
 from warpwright.evaluator.task import Task, set_tf32, without_cuda
+from warpwright.evaluator.tensors import forward_signature
 from warpwright.evaluator.whole_model.proof import prove
 from warpwright.evaluator.whole_model.ranking import rank
 from warpwright.evaluator.whole_model.records import KERNEL_FILE, Proof, Prospect, Ranking, Swap
@@ -78,7 +78,7 @@ def _load(contract: Contract, context: Context) -> Subject:
     if contract.backward:
         for tensor, is_marked in zip(tensors_in(arguments), task.marks, strict=True):
             tensor.requires_grad_(is_marked)
-    signature = inspect.signature(model.forward)
+    signature = forward_signature(model)
     try:
         return Subject(
             model, Call.of(signature, arguments, {}), contract.backward, context.host.gpu

@@ -1,7 +1,6 @@
 """Watch one call of a model, and group the calls of its modules by what they compute."""
 
 import contextlib
-import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +13,7 @@ from warpwright.analysis.roofline import Work
 from warpwright.contract.errors import TaskError
 from warpwright.contract.record import digest
 from warpwright.evaluator.capture.calls import Call
-from warpwright.evaluator.tensors import Tensors, dtype_name
+from warpwright.evaluator.tensors import Tensors, dtype_name, forward_signature
 from warpwright.evaluator.whole_model.steps import Steps, bytes_of, fingerprint, tensors_in
 from warpwright.evaluator.whole_model.subject import (
     Subject,
@@ -99,7 +98,7 @@ class _Watcher:
                 yield
 
     def _enter(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
-        call = Call.of(inspect.signature(module.forward), args, kwargs)
+        call = Call.of(forward_signature(module), args, kwargs)
         stranger = opaque_argument(call)
         given = {f"self.{name} {_spelled(t)}": t for name, t in _held(module).items()}
         given |= call.named_tensors()
