@@ -22,6 +22,7 @@ class BatchFolder:
         self._restores = restores
         self._saved: set[str] = set()
         self._summary: BatchSummary | None = None
+        self._written: dict[str, str] = {}
 
     def batch_id(self) -> str | None:
         """The batch that this folder belongs to."""
@@ -44,21 +45,19 @@ class BatchFolder:
                 if self._restores or not _holds(folder, row.run):
                     write_run(row.run, folder)
                 self._saved.add(row.run)
-        write_keeping(self.path, _files(summary), self._is_ours)
-        self._summary = summary
+        text = summary.model_dump_json(indent=2) + "\n"
+        files = {"summary.csv": to_csv(summary), "summary.json": text}
+        write_keeping(self.path, files, self._is_ours)
+        self._summary, self._written = summary, files
 
     def _is_ours(self, name: str, held: bytes) -> bool:
+        """What the last save wrote, or what an earlier process left for this batch's folder."""
+        if name in self._written and held == as_bytes(self._written[name]):
+            return True
         with suppress(InputError):
             earlier = read_summary(self.path)
             return name == "summary.json" or held == as_bytes(to_csv(earlier))
         return False
-
-
-def _files(summary: BatchSummary) -> dict[str, str]:
-    return {
-        "summary.csv": to_csv(summary),
-        "summary.json": summary.model_dump_json(indent=2) + "\n",
-    }
 
 
 def _holds(folder: Path, run_id: str) -> bool:
