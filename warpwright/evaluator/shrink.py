@@ -75,7 +75,10 @@ class _Role:
         return not self.builds_model and self.first_axis == 0
 
     def rank(self, number: int) -> tuple[int, int]:
-        """Lower ranks are shrunk first. Sizes that build the model are shrunk evenly."""
+        """Lower ranks are shrunk first: outer axes, long rows, a wide model, short rows, any model.
+
+        Sizes that build the model are shrunk evenly.
+        """
         if self.builds_model:
             return 2 if number > _WIDE_MODEL else 4, 0
         if not self.innermost:

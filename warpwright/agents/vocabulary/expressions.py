@@ -92,10 +92,13 @@ class Expression:
                     raise _unknown(node)
                 if _SEVERAL_ARGUMENTS.get(name) != len(arguments) or node.keywords:
                     self.calls[node] = _entry(node)
-        self.has_product = any(map(_is_product, nodes))
         products = [node for node in nodes if isinstance(node, ast.BinOp) and _is_product(node)]
         self._matrices = {name for product in products for name in variables(product.right)}
         self.first_product = products[-1] if products else None
+
+    @property
+    def has_product(self) -> bool:
+        return self.first_product is not None
 
     def is_vector(self, name: str) -> bool:
         is_bias = name == "b" and (self.has_product or "w" in variables(self.tree))
